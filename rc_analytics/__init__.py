@@ -1,0 +1,51 @@
+"""Score the outputs of an AI feature, keep the evidence, and check what got worse."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rc_analytics.errors import InputError as InputError
+    from rc_analytics.errors import RcaError as RcaError
+    from rc_analytics.errors import WriteError as WriteError
+    from rc_analytics.evidence.evidence import Evidence as Evidence
+    from rc_analytics.formats.evidence_writer import write_evidence_json as write_evidence_json
+    from rc_analytics.formats.evidence_writer import write_upload_json as write_upload_json
+    from rc_analytics.gate.check import check as check
+    from rc_analytics.gate.decision import Decision as Decision
+    from rc_analytics.metrics import register_metric as register_metric
+    from rc_analytics.metrics.metric import Metric as Metric
+    from rc_analytics.scoring.loading import load as load
+    from rc_analytics.scoring.score import score as score
+    from rc_analytics.scoring.verify import verify as verify
+    from rc_analytics.tables import schema as schema
+
+# Each name is imported on first use, so that `import rc_analytics` does not load polars.
+_HOMES = {
+    "Decision": "gate.decision",
+    "Evidence": "evidence.evidence",
+    "InputError": "errors",
+    "Metric": "metrics.metric",
+    "RcaError": "errors",
+    "WriteError": "errors",
+    "check": "gate.check",
+    "load": "scoring.loading",
+    "register_metric": "metrics",
+    "schema": "tables",
+    "score": "scoring.score",
+    "verify": "scoring.verify",
+    "write_evidence_json": "formats.evidence_writer",
+    "write_upload_json": "formats.evidence_writer",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from rc_analytics.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Questions about evidence: which runs compare, and what changed between them."""

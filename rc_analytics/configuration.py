@@ -1,0 +1,81 @@
+"""What a candidate declares about how its outputs were made."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
+from rc_analytics.errors import quoted
+from rc_analytics.files import PathLike, local_path
+
+NonBlank = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+# Matched against the end of a key in snake case, so `max_tokens` and `stop_token` are allowed.
+_PRIVATE_KEY = re.compile(
+    r"(^|_)(api_?key|(access|secret|private|subscription)_?key(_id)?|authorization|auth(_value)?"
+    r"|(access|auth|api|bearer|refresh|session|id|hf)_?token|bearer|password|passwd|secret"
+    r"|credentials?|cookies?|headers?|ur[li]|endpoint|api_base)$|^token$"
+)
+
+
+class Configuration(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """Every field is required, so that "no system prompt" is stated and not assumed."""
+
+    provider: NonBlank
+    model: NonBlank
+    params: dict[str, Any]
+    prompt: str | None
+    system_prompt: str | None
+    source_revision: str | None
+    endpoint_revision: str | None
+
+    def __post_init__(self) -> None:
+        for key in _keys(self.params):
+            words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", key).lower()
+            if _PRIVATE_KEY.search(words):
+                raise ValueError(f"params holds {quoted(key)}, which names a credential or address")
+        json.dumps(self.params, allow_nan=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+
+def read_configurations(source: PathLike | Mapping[str, Any]) -> dict[str, Configuration]:
+    """Configurations by candidate id, from a JSON file or a mapping."""
+    place: object = "configurations"
+    if isinstance(source, Mapping):
+        refuse_excess(source, place)
+    else:
+        place = path = local_path(source)
+        source = parse_object(read_bytes(path), path)
+    fields = ", ".join(Configuration.__struct_fields__)
+    fix = f"give each candidate exactly {fields}, with no credential or address in params"
+    return {
+        name: convert(value, Configuration, f"{place}, {name}", fix=fix, code="invalid_input")
+        for name, value in source.items()
+    }
+
+
+def digest(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+
+
+def json_digest(value: object) -> str:
+    """The SHA-256 of a value's canonical JSON, which is also RedCrown's."""
+    return digest(_canonical(value).encode())
+
+
+def _keys(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from map(str, value)
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from _keys(member)

@@ -1,0 +1,138 @@
+"""Strict reading of JSON documents: requests, policies, configurations and JSON evidence."""
+
+import json
+import math
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from rc_analytics.errors import InputError, quoted
+from rc_analytics.files import reading
+
+MAX_DOCUMENT_BYTES = 2 << 30
+MAX_DEPTH = 64
+
+T = TypeVar("T")
+
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f]..)|.)", re.IGNORECASE)
+_SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
+
+
+class RepeatedKeyError(ValueError):
+    """An object gives one key twice. Parsers disagree on which value counts, so neither does."""
+
+
+class _NotFiniteError(ValueError):
+    pass
+
+
+def read_bytes(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
+    with reading(path):
+        if path.stat().st_size > limit:
+            problem = f"the file is over the limit of {limit >> 20:,} MiB"
+            fix = "check the path; keep large runs in tables and evidence folders"
+            raise InputError(path, problem, fix, "{}_file_too_large")
+        return path.read_bytes()
+
+
+def decode(
+    content: bytes, path: object, *, first_line: int = 1, fix: str = "save the file as UTF-8"
+) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = first_line + error.object.count(b"\n", 0, error.start)
+        problem = "the text is not UTF-8"
+        raise InputError(f"{path}, line {line}", problem, fix, "invalid_{}_json") from None
+
+
+def parse_object(content: bytes, path: object, max_values: float = math.inf) -> dict[str, Any]:
+    """The JSON object in `content`. Repeated keys, NaN and deep nesting are refused."""
+    document = parse_json(decode(content, path), path, parse_constant=_refuse, parse_float=_finite)
+    if not isinstance(document, dict):
+        fix = "wrap the content in { }"
+        raise InputError(path, "the top level is not a JSON object", fix, "invalid_{}_root")
+    refuse_excess(document, path, max_values)
+    return document
+
+
+def parse_json(text: str, path: object, line: int | None = None, **hooks: Any) -> Any:
+    """Parse `text`, which is the whole file, or the given line of it."""
+    place = f"{path}, line {line}" if line else path
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats, **hooks)
+    except json.JSONDecodeError as error:
+        place = f"{path}, line {line or error.lineno}"
+        problem = f"broken JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        fix = "write one whole JSON object on each line" if line else "mend the JSON there"
+        raise InputError(place, problem, fix, "invalid_{}_json") from None
+    except RepeatedKeyError as error:
+        problem = f"the key {quoted(error)} is repeated in one object"
+        raise InputError(place, problem, "keep one of them", "duplicate_json_key") from None
+    except _NotFiniteError as error:
+        problem = f"{quoted(error)} is not a finite number"
+        raise InputError(place, problem, "write a number", "nonfinite_number") from None
+    except RecursionError:
+        raise _too_deep(place) from None
+    except ValueError:
+        problem = "a number has thousands of digits"
+        raise InputError(place, problem, "put it in quotes", "invalid_{}_json") from None
+    _refuse_lone_surrogate(text, path, line)
+    return value
+
+
+def refuse_excess(document: object, place: object, max_values: float = math.inf) -> None:
+    level, values = [document], 1
+    for _ in range(MAX_DEPTH + 1):
+        nested = [value for value in level if isinstance(value, dict | list)]
+        if not nested:
+            return
+        level = [v for node in nested for v in (node.values() if isinstance(node, dict) else node)]
+        values += len(level)
+        if values > max_values:
+            problem = f"there are more than {max_values:,} values"
+            raise InputError(place, problem, "check the path", "json_too_complex")
+    raise _too_deep(place)
+
+
+def convert(value: object, kind: type[T], place: object, *, fix: str, code: str) -> T:
+    """Check `value` against a type. The error names the field."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        problem, _, field = str(error).partition(" - at ")
+        field = field.strip("`").removeprefix("$").removeprefix(".")
+        problem = problem[0].lower() + problem[1:]
+        raise InputError(f"{place}, {field}" if field else place, problem, fix, code) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise RepeatedKeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return members
+
+
+def _refuse(literal: str) -> NoReturn:
+    raise _NotFiniteError(literal)
+
+
+def _finite(literal: str) -> float:
+    return number if math.isfinite(number := float(literal)) else _refuse(literal)
+
+
+def _too_deep(place: object) -> InputError:
+    problem = f"values nest more than {MAX_DEPTH} levels deep"
+    return InputError(place, problem, "flatten them", "json_too_deep")
+
+
+def _refuse_lone_surrogate(text: str, path: object, line: int | None) -> None:
+    for escape in _ESCAPE.finditer(text) if _SURROGATE.search(text) else ():
+        if escape["lone"]:
+            line = line or text.count("\n", 0, escape.start()) + 1
+            problem = f"{escape[0]} is half of a character, as when an emoji is cut in two"
+            fix = "remove it, or restore its other half"
+            raise InputError(f"{path}, line {line}", problem, fix, "invalid_{}_json")

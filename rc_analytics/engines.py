@@ -1,0 +1,59 @@
+"""How this package runs DuckDB, polars and threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+import polars as pl
+
+if TYPE_CHECKING:
+    import duckdb
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORKERS = min(os.cpu_count() or 1, 16)
+PLACES = 12
+_SUM_SCALE = 1e15
+
+
+def connect(**settings: str | int | bool) -> "duckdb.DuckDBPyConnection":
+    """An in-memory DuckDB that downloads nothing and does not look at Python's variables."""
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    return duckdb.connect(config={**offline, **settings})
+
+
+def literal(text: object) -> str:
+    """Text as an SQL string."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    """A column or table name in SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def in_parallel(work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
+    """Like `map`, on all cores, and never more than a few jobs ahead of the caller."""
+    with ThreadPoolExecutor(WORKERS) as pool:
+        running: deque[Future[R]] = deque()
+        for job in jobs:
+            running.append(pool.submit(work, job))
+            if len(running) > WORKERS + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def exact_sum(values: pl.Expr) -> pl.Expr:
+    """A sum in integers, so that neither row order nor thread timing can move a threshold."""
+    return (values * _SUM_SCALE).round().cast(pl.Int128).sum().cast(pl.Float64) / _SUM_SCALE
+
+
+def settled(number: float) -> float:
+    """A figure as it is reported and compared: to 12 places, and never -0.0."""
+    return round(number, PLACES) + 0.0

@@ -1,0 +1,1 @@
+"""The Evidence object, its ranking and its native format."""

@@ -1,0 +1,166 @@
+"""The result of every run: a manifest and four lazy tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from rc_analytics.configuration import Configuration
+from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.manifest import MANIFEST, Manifest, metric_columns
+from rc_analytics.evidence.ranking import Standing, rank, standings_frame
+from rc_analytics.files import PathLike, local_path, writing
+from rc_analytics.metrics.metric import Signature
+from rc_analytics.tables import CANDIDATES
+
+
+@dataclass(frozen=True)
+class Candidate:
+    candidate_id: str
+    label: str | None = None
+    configuration: Configuration | None = None
+    assurance: str | None = None
+    """`declared` by the user, or `requested` by a run of ours. None without a configuration."""
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """Where evidence was loaded from."""
+
+    path: Path
+    sha256: str
+    content_hash: str | None = None
+    """RedCrown's digest of the items, which only JSON evidence has."""
+
+
+class Evidence:
+    """Items, candidates, receipts and scores, as polars LazyFrames over Parquet files.
+
+    Evidence that was not saved lives in a private temporary folder until the process ends.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest, source: SourceFile | None = None) -> None:
+        self.folder = folder.resolve()
+        self.manifest = manifest
+        self.source = source
+
+    @property
+    def experiment_id(self) -> str | None:
+        return self.manifest.experiment_id
+
+    @property
+    def metrics(self) -> dict[str, Signature]:
+        """Each metric by its column. The first column is `quality`."""
+        return metric_columns(self.manifest.metrics)
+
+    @property
+    def item_count(self) -> int:
+        return sum(part.rows for part in self.manifest.tables.items)
+
+    @property
+    def receipt_count(self) -> int:
+        return sum(part.rows for part in self.manifest.tables.receipts)
+
+    @property
+    def paths(self) -> list[Path]:
+        """What this evidence is read from, and so must not be written over."""
+        own = [MANIFEST, *(part.file for part in self.manifest.tables.parts)]
+        return [self.folder / name for name in own] + ([self.source.path] if self.source else [])
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(self.manifest.tables.scores)
+
+    @property
+    def items(self) -> pl.LazyFrame:
+        """One row per case, in the order given."""
+        return self._scan("items")
+
+    @property
+    def candidates(self) -> pl.LazyFrame:
+        """One row per model or revision, in the order given."""
+        return self._scan("candidates")
+
+    @property
+    def receipts(self) -> pl.LazyFrame:
+        """One row per candidate, item and pass, missing outputs included."""
+        return self._scan("receipts")
+
+    @property
+    def scores(self) -> pl.LazyFrame:
+        """One row per candidate and item, averaged over passes."""
+        return self._scan("scores").select(pl.sql_expr(self.score_columns()))
+
+    @cached_property
+    def roster(self) -> dict[str, Candidate]:
+        """The candidates by id, in the order given."""
+        return {
+            name: Candidate(
+                name, label, text and msgspec.json.decode(text, type=Configuration), how
+            )
+            for name, label, text, how in self.candidates.select(*CANDIDATES.schema)
+            .collect()
+            .rows()
+        }
+
+    @cached_property
+    def ranking(self) -> list[Standing]:
+        """Each candidate's figures: the winner first, and the incumbent last unless it won."""
+        labels = {name: candidate.label or name for name, candidate in self.roster.items()}
+        return rank(self.scores, self.receipts, labels, self.manifest)
+
+    def summary(self) -> pl.DataFrame:
+        """The ranking as a frame."""
+        return standings_frame(self.ranking)
+
+    def save(self, path: PathLike) -> "Evidence":
+        """Write a native evidence folder, atomically, and return the evidence that it holds."""
+        destination = local_path(path)
+        folders.replaceable_parts(destination)
+        draft = folders.new_draft(destination)
+        try:
+            with writing(destination):
+                for part in self.manifest.tables.parts:
+                    folders.write_private(draft / part.file, (self.folder / part.file).read_bytes())
+                folders.write_private(draft / MANIFEST, self.manifest.encode())
+            folders.publish(draft, self.manifest, destination)
+        finally:
+            folders.discard(draft)
+        return Evidence(destination, self.manifest)
+
+    def files(self, table: str) -> list[Path]:
+        """The Parquet files under a table."""
+        parts = getattr(self.manifest.tables, table) or self.manifest.tables.receipts
+        return [self.folder / part.file for part in parts]
+
+    def score_columns(self) -> list[str]:
+        """The `scores` view over its files, in SQL that polars and DuckDB both run."""
+        columns = ["candidate_id", "item_id", "status", "failure_kind"]
+        for name in self.metrics:
+            columns += [f'"{name}"', f'"{name}_reason"']
+            for bound, missing in (("worst", 0), ("best", 1)):
+                derived = "" if self.has_repeats else f'coalesce("{name}", {missing}) as '
+                columns.append(f'{derived}"{name}_{bound}"')
+        return columns
+
+    def _scan(self, table: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self.files(table), glob=False, hive_partitioning=False)
+
+    def __repr__(self) -> str:
+        size = f"{self.item_count:,} items, {len(self.roster)} candidates"
+        return f"<Evidence {self.experiment_id!r}: {size}, {self.manifest.metrics[0]}>"
+
+
+def candidates_frame(candidates: list[Candidate]) -> pl.DataFrame:
+    rows = [
+        (
+            candidate.candidate_id,
+            candidate.label or candidate.candidate_id,
+            candidate.configuration and msgspec.json.encode(candidate.configuration).decode(),
+            candidate.configuration and (candidate.assurance or "declared"),
+        )
+        for candidate in candidates
+    ]
+    return pl.DataFrame(rows, CANDIDATES.schema, orient="row")

@@ -1,0 +1,176 @@
+"""Writing an evidence folder so that a reader sees the old run or the new one, never a mix."""
+
+import atexit
+import hashlib
+import io
+import os
+import shutil
+import tempfile
+from concurrent.futures import Executor, Future
+from pathlib import Path
+
+import polars as pl
+
+from rc_analytics.engines import WORKERS, in_parallel
+from rc_analytics.errors import InputError, WriteError
+from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manifest
+from rc_analytics.files import reading, writing
+
+PART_BYTES = 48 << 20
+
+
+def new_draft(beside: Path | None = None) -> Path:
+    """An owner-only folder that goes when the process ends, unless it is published first.
+
+    A draft beside its destination is on the same disk, so publishing only renames.
+    """
+    home = beside.resolve().parent if beside else Path(tempfile.gettempdir())
+    with writing(beside or home):
+        home.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=home, prefix=".rca-"))
+    owner = os.getpid()  # a forked worker that ends must not take its parent's files
+    atexit.register(lambda: discard(draft) if os.getpid() == owner else None)
+    return draft
+
+
+def discard(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_private(path: Path, content: bytes | memoryview) -> None:
+    path.touch(0o600)
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def frame_bytes(frame: pl.DataFrame) -> int:
+    """Memory held by a frame. polars leaves out the 16 bytes that point to each text."""
+    return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+
+
+def common_schema(schemas: list[pl.Schema]) -> pl.Schema:
+    """Every column, in a type that loses nothing: numbers stay numbers, other mixes become text."""
+    seen: dict[str, set[pl.DataType]] = {}
+    for schema in schemas:
+        for name, dtype in schema.items():
+            seen.setdefault(name, set()).update({dtype} - {pl.Null()})
+
+    def widest(types: set[pl.DataType]) -> pl.DataType:
+        if len(types) == 1:
+            return next(iter(types))
+        if types and all(dtype.is_numeric() for dtype in types):
+            return pl.Int64() if all(dtype.is_integer() for dtype in types) else pl.Float64()
+        return pl.String()
+
+    return pl.Schema({name: widest(types) for name, types in seen.items()})
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Any column as text, with lists and structs as JSON."""
+    if column.dtype.is_nested():
+        member = column.alias("v").to_frame().to_struct().struct.json_encode()
+        encoded = member.str.strip_prefix('{"v":').str.strip_suffix("}")
+        return encoded.set(column.is_null(), None).alias(column.name)
+    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
+
+
+def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    def column(name: str, dtype: pl.DataType) -> pl.Series:
+        if name not in frame.columns:
+            return pl.Series(name, dtype=dtype).extend_constant(None, frame.height)
+        return as_text(frame[name]) if dtype == pl.String else frame[name].cast(dtype)
+
+    if frame.schema == schema:
+        return frame
+    return pl.DataFrame([column(name, dtype) for name, dtype in schema.items()])
+
+
+class TableWriter:
+    """Writes one table as Parquet parts, in the background, as its rows arrive."""
+
+    def __init__(self, folder: Path, table: str, pool: Executor) -> None:
+        self._folder, self._table, self._pool = folder, table, pool
+        self._waiting: list[pl.DataFrame] = []
+        self._written: list[tuple[pl.Schema, Future[Part]]] = []
+
+    def add(self, rows: pl.DataFrame) -> None:
+        self._waiting.append(rows)
+        if sum(map(frame_bytes, self._waiting)) >= PART_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        if len(self._written) > WORKERS:
+            self._written[-WORKERS - 1][1].result()  # a slow disk must not fill the memory
+        schema = common_schema([rows.schema for rows in self._waiting])
+        part = pl.concat([conform(rows, schema) for rows in self._waiting])
+        self._written.append((schema, self._pool.submit(self._write, len(self._written), part)))
+        self._waiting = []
+
+    def finish(self) -> list[Part]:
+        """The parts, all with one schema: those from before a late column are written again."""
+        self.flush()
+        schema = common_schema([own for own, _ in self._written])
+        parts = [job.result() for _, job in self._written]
+        for number, (own, _) in enumerate(self._written):
+            if own != schema:
+                stale = self._folder / parts[number].file
+                rows = pl.read_parquet(stale.read_bytes())
+                stale.unlink()
+                parts[number] = self._write(number, conform(rows, schema))
+        return parts
+
+    def _write(self, number: int, rows: pl.DataFrame) -> Part:
+        buffer = io.BytesIO()
+        rows.write_parquet(buffer, compression="snappy", statistics=False)
+        sha256 = hashlib.sha256(buffer.getbuffer()).hexdigest()
+        # With the digest in its name, a new part never replaces one that the old manifest needs.
+        part = Part(f"{self._table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows.height)
+        write_private(self._folder / part.file, buffer.getbuffer())
+        return part
+
+
+def replaceable_parts(destination: Path) -> list[Part]:
+    """The parts of the evidence at `destination`. Anything there but evidence is refused."""
+    with writing(destination):
+        if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
+            return []
+    try:
+        return read_manifest(destination).tables.parts
+    except InputError as error:
+        problem = "something is here already, and it is not evidence that this release can read"
+        raise WriteError(destination, problem, "choose a new or empty folder") from error
+
+
+def publish(draft: Path, manifest: Manifest, destination: Path) -> None:
+    """Move a draft into place. Replacing the manifest is the one step that switches runs."""
+    old_parts = replaceable_parts(destination)
+    new_files = [part.file for part in manifest.tables.parts]
+    with writing(destination):
+        if not destination.exists():
+            draft.rename(destination.resolve())
+            return
+        destination.chmod(0o700)
+        for name in [*new_files, MANIFEST]:
+            (draft / name).replace(destination / name)
+        for name in {part.file for part in old_parts}.difference(new_files):
+            (destination / name).unlink(missing_ok=True)
+    discard(draft)
+
+
+def altered_files(folder: Path, manifest: Manifest) -> list[str]:
+    """The parts that are gone, or no longer have the digest that the manifest gives."""
+
+    def is_whole(part: Part) -> bool:
+        path = folder / part.file
+        if not path.exists():
+            return False
+        with reading(path), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == part.sha256
+
+    parts = manifest.tables.parts
+    whole = in_parallel(is_whole, parts)
+    return [part.file for part, is_fine in zip(parts, whole, strict=True) if not is_fine]

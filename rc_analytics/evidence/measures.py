@@ -1,0 +1,53 @@
+"""Cost and latency, as the ranking and the rules both measure them."""
+
+import math
+from dataclasses import dataclass
+
+import polars as pl
+
+from rc_analytics.engines import exact_sum, settled
+
+ANSWERED = pl.col("error").is_null()
+"""Over receipts, where a missing output has an error too."""
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What one candidate's calls cost."""
+
+    known: float
+    dearest: float | None
+    calls: int
+    answers: int
+    unpriced_answers: int
+    unpriced_errors: int
+
+    @staticmethod
+    def aggregates() -> dict[str, pl.Expr]:
+        cost = pl.col("cost_usd")
+        return {
+            "known": exact_sum(cost),
+            "dearest": cost.max(),
+            "calls": pl.len(),
+            "answers": ANSWERED.sum(),
+            "unpriced_answers": (cost.is_null() & ANSWERED).sum(),
+            "unpriced_errors": (cost.is_null() & ~ANSWERED).sum(),
+        }
+
+    @property
+    def total(self) -> float | None:
+        """Known spend, failed calls included. An error with no price does not make it unknown."""
+        return None if self.unpriced_answers or self.dearest is None else settled(self.known)
+
+    @property
+    def per_answer(self) -> float | None:
+        return None if self.total is None or not self.answers else self.known / self.answers
+
+
+def percentile(values: pl.Series, percent: int) -> float:
+    """The nearest-rank percentile: the smallest value that `percent` of them do not exceed."""
+    rank = math.ceil(len(values) * percent / 100)
+    position = (rank - 1) / max(len(values) - 1, 1)
+    value = values.quantile(position, "nearest")
+    assert isinstance(value, float)
+    return value

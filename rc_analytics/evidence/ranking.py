@@ -1,0 +1,180 @@
+"""Each candidate's figures, and who wins."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.engines import exact_sum, settled
+from rc_analytics.evidence.manifest import Manifest, Objective, metric_columns
+from rc_analytics.evidence.measures import ANSWERED, Spend, percentile
+from rc_analytics.metrics.metric import LEFT_OUT, MISSED
+
+
+class Standing(msgspec.Struct, kw_only=True):
+    """One row of the ranking. None means unknown."""
+
+    candidate_id: str
+    label: str
+    mean_quality: float | None
+    """Errors and unparseable outputs count as misses."""
+    coverage: float
+    """The share of all items that have a score."""
+    quality_bounds: tuple[float, float] | None
+    """The mean if every missing score were 0, and if every one were 1."""
+    clears_bar: bool
+    is_winner: bool = False
+    is_incumbent: bool = False
+    n_items: int
+    n_graded: int
+    n_scored: int
+    """The items in `mean_quality`: those graded, and the misses."""
+    n_errors: int
+    ungraded_count: int
+    total_cost_usd: float | None
+    cost_per_answer_usd: float | None
+    cost_known: bool
+    unpriced_errors: int
+    savings_vs_incumbent: float | None = None
+    mean_latency_ms: float | None = None
+    p50_latency_ms: float | None = None
+    p95_latency_ms: float | None = None
+    p99_latency_ms: float | None = None
+    latency_known: bool = False
+    metrics: dict[str, float | None]
+    failure_breakdown: dict[str, int]
+
+
+def rank(
+    scores: pl.LazyFrame, receipts: pl.LazyFrame, labels: Mapping[str, str], manifest: Manifest
+) -> list[Standing]:
+    columns = metric_columns(manifest.metrics)
+    answers = receipts.filter(ANSWERED)
+    *tallies, kinds, spends, latencies = pl.collect_all(
+        [
+            *(_tally(scores, column) for column in columns),
+            scores.drop_nulls("failure_kind").group_by("candidate_id", "failure_kind").len(),
+            receipts.group_by("candidate_id").agg(**Spend.aggregates()),
+            answers.group_by("candidate_id").agg("latency_ms"),
+        ],
+        engine="streaming",
+    )
+    timed = dict(zip(latencies["candidate_id"], latencies["latency_ms"], strict=True))
+    standings = []
+    for name, label in labels.items():
+        own = pl.col("candidate_id") == name
+        by_metric = {
+            metric.name: _Tally(tally.filter(own).drop("candidate_id").rows(named=True))
+            for metric, tally in zip(columns.values(), tallies, strict=True)
+        }
+        spend = Spend(**spends.filter(own).drop("candidate_id").row(0, named=True))
+        standing = Standing(
+            candidate_id=name,
+            label=label,
+            **next(iter(by_metric.values())).figures(manifest.quality_bar),
+            total_cost_usd=spend.total,
+            cost_per_answer_usd=spend.per_answer and float(f"{spend.per_answer:.12g}"),
+            cost_known=spend.total is not None,
+            unpriced_errors=spend.unpriced_errors,
+            **_latency(timed.get(name)),
+            metrics={metric: tally.mean for metric, tally in by_metric.items()},
+            failure_breakdown=dict(sorted(kinds.filter(own).drop("candidate_id").rows())),
+        )
+        standings.append(standing)
+    return _in_order(standings, manifest.objective)
+
+
+def standings_frame(standings: list[Standing]) -> pl.DataFrame:
+    """A flat frame, with a column for each further metric."""
+    rows = [
+        {
+            **msgspec.structs.asdict(standing),
+            **dict(zip(_BOUNDS, standing.quality_bounds or (None, None), strict=True)),
+            **dict(list(standing.metrics.items())[1:]),
+        }
+        for standing in standings
+    ]
+    frame = pl.DataFrame(rows, infer_schema_length=None)
+    flat = frame.drop("quality_bounds", "metrics", "failure_breakdown")
+    return flat.cast({pl.Null: pl.Float64})
+
+
+_BOUNDS = ("quality_worst", "quality_best")
+
+
+def _tally(scores: pl.LazyFrame, column: str) -> pl.LazyFrame:
+    """Counts and sums for each way in which an item can have, or lack, a score."""
+    worst, best = pl.col(f"{column}_worst"), pl.col(f"{column}_best")
+    return scores.group_by("candidate_id", reason=f"{column}_reason").agg(
+        items=pl.len(), worst=exact_sum(worst), doubt=exact_sum(best - worst)
+    )
+
+
+class _Tally:
+    """One candidate's scores on one metric, by the reason that a score is missing."""
+
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        self._groups = groups
+        self._gradable = [group for group in groups if group["reason"] not in LEFT_OUT]
+        self._known = [group for group in groups if group["reason"] in (None, "error", *MISSED)]
+
+    @property
+    def mean(self) -> float | None:
+        return _mean(self._known, "worst")
+
+    def figures(self, bar: float) -> dict[str, Any]:
+        counts = {group["reason"]: group["items"] for group in self._groups}
+        items, graded, errors = sum(counts.values()), counts.get(None, 0), counts.get("error", 0)
+        worst, best = _mean(self._gradable, "worst"), _mean(self._gradable, "worst", "doubt")
+        return {
+            "mean_quality": self.mean,
+            "coverage": settled(graded / items),
+            "quality_bounds": None if worst is None else (worst, best),
+            "clears_bar": graded > 0 and worst is not None and worst >= settled(bar),
+            "n_items": items,
+            "n_graded": graded,
+            "n_scored": sum(group["items"] for group in self._known),
+            "n_errors": errors,
+            "ungraded_count": items - graded - errors,
+        }
+
+
+def _mean(groups: list[dict[str, Any]], *sums: str) -> float | None:
+    items = sum(group["items"] for group in groups)
+    total = math.fsum(group[name] for group in groups for name in sums)
+    return settled(total / items) if items else None
+
+
+def _latency(values: pl.Series | None) -> dict[str, Any]:
+    """Figures over a candidate's answers, if every one of them was timed."""
+    if values is None or values.has_nulls():
+        return {}
+    total = pl.select(exact_sum(pl.lit(values))).item()
+    percentiles = {f"p{n}_latency_ms": percentile(values, n) for n in (50, 95, 99)}
+    return {"latency_known": True, "mean_latency_ms": round(total / len(values), 9), **percentiles}
+
+
+def _in_order(standings: list[Standing], objective: Objective) -> list[Standing]:
+    incumbent = next((s for s in standings if s.n_errors < s.n_items), standings[0])
+    incumbent.is_incumbent = True
+    for standing in standings:
+        if incumbent.cost_per_answer_usd and standing.cost_per_answer_usd is not None:
+            share = standing.cost_per_answer_usd / incumbent.cost_per_answer_usd
+            standing.savings_vs_incumbent = round(1 - share, 9) + 0.0
+
+    def merit(standing: Standing) -> tuple[float, ...]:
+        """Lower is better, and the unknown comes last."""
+        quality = -standing.quality_bounds[0] if standing.quality_bounds else None
+        cost, latency = standing.cost_per_answer_usd, standing.mean_latency_ms
+        order = {
+            "quality": (quality, latency),
+            "cost": (cost, quality, latency),
+            "latency": (latency, quality),
+        }[objective]
+        return (not standing.clears_bar, *(math.inf if v is None else v for v in order))
+
+    ranked = sorted(standings, key=merit)
+    ranked[0].is_winner = ranked[0].clears_bar
+    return sorted(ranked, key=lambda standing: standing.is_incumbent and not standing.is_winner)

@@ -1,0 +1,1 @@
+"""The edges: tabular files, frames, score requests and JSON evidence."""

@@ -1,0 +1,211 @@
+"""CSV and TSV, with every cell kept as its exact text.
+
+Python's `csv` module says what a file means: it finds the header and names the line of a fault.
+DuckDB reads the same rows many times faster, for as long as they are strictly regular.
+"""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+
+import polars as pl
+
+from rc_analytics.engines import in_parallel, literal
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.formats.chunks import CHUNK_BYTES, MAX_ROW_BYTES, opened, parse_chunk, read_chunks
+from rc_analytics.formats.source import Source
+from rc_analytics.tables import Table
+
+SEPARATORS = ",;\t|"
+HEADER_SEARCH_ROWS = 50
+_BATCH_ROWS = 20_000
+
+Row = tuple[int, list[str]]
+"""The line on which a row starts, and its cells."""
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    encoding: str | None
+    separator: str = ","
+    spaced: bool = False
+    """Typed by hand, with a space after each separator."""
+    header_line: int = 0
+    header: tuple[str, ...] = ()
+
+    def rows(self) -> Iterator[Row]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+        with opened(self.path) as raw:
+            text = io.TextIOWrapper(raw, self.encoding or "utf-8", "rca-mark", newline="")
+            lines = map(self._decoded, enumerate(text, start=1))
+            reader = csv.reader(
+                lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True
+            )
+            line = 1
+            try:
+                for cells in reader:
+                    yield line, cells
+                    line = reader.line_num + 1
+            except csv.Error:
+                problem = "a quoted cell is not closed where it should be"
+                fix = 'put the whole cell in quotes, and write a quote inside it as ""'
+                raise InputError(f"{self.path}, line {line}", problem, fix) from None
+            except UnicodeError:
+                raise self._undecodable(line) from None
+
+    def body(self) -> Iterator[Row]:
+        for line, cells in self.rows():
+            if line <= self.header_line:
+                continue
+            if len(cells) == len(self.header):
+                yield line, cells
+            elif any(map(str.strip, cells)):
+                problem = f"the row has {len(cells)} cells and the header has {len(self.header)}"
+                fix = f"give it one cell a column, in quotes if it holds {quoted(self.separator)}"
+                raise InputError(f"{self.path}, line {line}", problem, fix)
+
+    def locate(self, row: int) -> str:
+        line, _ = next(islice(self.body(), row, None))
+        return f"{self.path}, line {line}"
+
+    def _decoded(self, numbered: tuple[int, str]) -> str:
+        line, text = numbered
+        if _UNDECODED in text:
+            raise self._undecodable(line)
+        return text.removeprefix("\ufeff") if line == 1 else text
+
+    def _undecodable(self, line: int) -> InputError:
+        problem = f"the text is not {self.encoding or 'UTF-8'}"
+        fix = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
+        return InputError(f"{self.path}, line {line}", problem, fix)
+
+
+# A decoder fails a block ahead of the line being read. Marking the spot lets us name the line.
+_UNDECODED = "\udc80"
+codecs.register_error("rca-mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
+
+
+def delimited_source(path: Path, table: Table, encoding: str | None) -> Source:
+    file = _find_header(_File(path, encoding), table)
+    return Source(str(path), partial(_batches, file), file.locate, path, has_nulls=False)
+
+
+def _find_header(file: _File, table: Table) -> _File:
+    """The row and separator that give the most of our column names. Above it is a title."""
+    best, best_fit, above, fault = file, (0, False, 0), 0, None
+    for separator in SEPARATORS:
+        widest = 0
+        try:
+            for line, cells in islice(
+                replace(file, separator=separator).rows(), HEADER_SEARCH_ROWS
+            ):
+                names = len({column.name for column in table.match(cells).values()})
+                filled = sum(bool(cell.strip()) for cell in cells)
+                fit = (names, filled > 1, filled if names else 0)
+                if filled and (fit > best_fit or not best.header):
+                    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+                    best = _File(file.path, file.encoding, separator, spaced, line, tuple(cells))
+                    best_fit, above = fit, widest
+                widest = max(widest, filled)
+                if names > 2:
+                    return _reread(best)
+        except InputError as error:
+            fault = fault or error
+    if fault and not best_fit[0]:
+        raise fault
+    if not best.header:
+        raise InputError(file.path, "the file is empty", "add a header and at least one row")
+    if best_fit[0] == 1 and above >= len(best.header) > 1:
+        problem = "this may be the header, but rows as wide stand above it"
+        raise InputError(f"{file.path}, line {best.header_line}", problem, "put the header first")
+    return _reread(best)
+
+
+def _reread(file: _File) -> _File:
+    """The header, read in the dialect that it showed."""
+    cells = next(cells for line, cells in file.rows() if line >= file.header_line)
+    header = tuple(cell.strip() for cell in cells)
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        problem = f"the header repeats {listing(repeated)}"
+        fix = "give each column its own name"
+        raise InputError(f"{file.path}, line {file.header_line}", problem, fix)
+    return replace(file, header=header)
+
+
+def _batches(file: _File) -> Iterator[pl.DataFrame]:
+    named = max(number for number, name in enumerate(file.header, start=1) if name)
+    names = [name or f"unnamed_{n}" for n, name in enumerate(file.header[:named], start=1)]
+    done = 0
+    for cells in _cells(file):
+        # Separators that trail the header add no column, so a value there has been pushed along.
+        for stray in cells.get_columns()[named:]:
+            for row in stray.str.contains(r"\S").arg_true().head(1):
+                problem = "a cell stands past the last named column"
+                fix = f"name its column, or put quotes round a cell with {quoted(file.separator)}"
+                raise InputError(file.locate(done + row), problem, fix)
+        yield pl.DataFrame(dict(zip(names, cells.get_columns(), strict=False)))
+        done += cells.height
+
+
+def _cells(file: _File) -> Iterator[pl.DataFrame]:
+    schema = pl.Schema({f"c{number}": pl.String for number in range(len(file.header))})
+    yield schema.to_frame()
+    done = 0
+    for cells in _regular_cells(file, schema):
+        if cells is None:
+            break
+        yield cells
+        done += cells.height
+    else:
+        return
+    rest = (cells for _, cells in islice(file.body(), done, None))
+    while rows := list(islice(rest, _BATCH_ROWS)):
+        yield pl.DataFrame(rows, schema, orient="row")
+
+
+def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | None]:
+    """The rows under the header, a chunk at a time. None means that DuckDB can go no further."""
+    # DuckDB keeps the space after a separator, and takes an empty line for a row of one cell.
+    if file.spaced or len(schema) == 1 or any(map(re.compile(r"[\r\n]").search, file.header)):
+        yield None
+        return
+    try:
+        chunks = read_chunks(file.path, file.encoding)
+        first = next(chunks)
+        head = re.match(rb"(?:[^\r\n]*+(\r\n|\r|\n|\Z)){%d}" % file.header_line, first)
+        assert head
+        new_line = (head[1] or b"\n").decode().encode("unicode_escape").decode()
+        options = f"""
+            auto_detect = false, header = false, columns = {dict.fromkeys(schema, "varchar")},
+            delim = {literal(file.separator)}, quote = '"', escape = '"', new_line = '{new_line}',
+            nullstr = chr(65535), max_line_size = {CHUNK_BYTES}, buffer_size = {4 * CHUNK_BYTES}"""
+        body = _whole_rows(chain([first[head.end() :]], chunks))
+        yield from in_parallel(partial(parse_chunk, "read_csv", options), body)
+    except UnicodeError:
+        yield None
+
+
+def _whole_rows(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Move each cut back out of a quoted cell. A stray quote can fool this, but not DuckDB."""
+    rest = b""
+    for chunk in chunks:
+        chunk = rest + chunk if rest else chunk
+        end = len(chunk)
+        is_open = b'"' in chunk and chunk.count(b'"') % 2
+        while is_open and end:
+            start = chunk.rfind(b"\n", 0, end - 1) + 1
+            is_open ^= chunk.count(b'"', start, end) % 2
+            end = start
+        end = end or len(chunk)
+        yield chunk[:end]
+        rest = chunk[end:]
+    if rest:
+        yield rest

@@ -1,0 +1,184 @@
+"""JSON Lines, and JSON files that hold a list of rows.
+
+Python's `json` module says what a line means: it keeps `1.50` as written and names the line of a
+fault. DuckDB reads a chunk many times faster, and is used wherever it must give the same rows.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.documents import MAX_DOCUMENT_BYTES, decode, parse_json
+from rc_analytics.engines import in_parallel
+from rc_analytics.errors import InputError
+from rc_analytics.formats.chunks import opened, parse_chunk, read_chunks
+from rc_analytics.formats.source import Source
+from rc_analytics.tables import Table
+
+_SAMPLE_BYTES = 32 << 10
+_BATCH_ROWS = 50_000
+_SAVE_AS_UTF8 = "save it as UTF-8, as JSON must be (--encoding is for CSV and TSV)"
+
+# DuckDB refuses an unknown key only where it inferred the columns. So each chunk starts with two
+# lines of ours, and these values in them make it infer VARCHAR, DOUBLE or JSON.
+_Kind = tuple[object, object]
+_TEXT: _Kind = ("x", "x")
+_NUMBER: _Kind = (0.5, 0.5)
+_ANY: _Kind = ([], {})
+
+_decode_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
+
+
+class _IrregularError(Exception):
+    """DuckDB cannot be trusted with this chunk."""
+
+
+def json_source(path: Path, table: Table) -> Source:
+    with opened(path) as file:
+        is_list = re.match(rb"(\xef\xbb\xbf)?\s*\[", file.read(1024))
+    if is_list:
+        batches = partial(_list_batches, path, table)
+        return Source(str(path), batches, lambda row: f"{path}, row {row + 1}", path)
+    return Source(str(path), partial(_line_batches, path, table), partial(_locate, path), path)
+
+
+def _list_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
+    with opened(path) as file:
+        content = file.read(MAX_DOCUMENT_BYTES + 1)
+    if len(content) > MAX_DOCUMENT_BYTES:
+        problem = f"a JSON list is read whole, and this is over {MAX_DOCUMENT_BYTES >> 30} GiB"
+        raise InputError(path, problem, "write it as JSON Lines or Parquet")
+    rows = _parse(decode(content, path, fix=_SAVE_AS_UTF8), path)
+    for number, row in enumerate(rows, start=1):
+        _require_object(row, f"{path}, row {number}")
+    for start in range(0, len(rows), _BATCH_ROWS):
+        yield _frame(rows[start : start + _BATCH_ROWS], table)
+
+
+def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
+    def read(numbered: tuple[int, bytes]) -> pl.DataFrame:
+        number, chunk = numbered
+        try:
+            return _regular_rows(chunk, table)
+        except _IrregularError:
+            pass
+        try:
+            return _frame(_rows(chunk, path, first_line=1), table)
+        except InputError:  # now it is worth counting the lines before this chunk
+            before = sum(earlier.count(b"\n") for earlier in islice(read_chunks(path), number))
+            return _frame(_rows(chunk, path, first_line=before + 1), table)
+
+    return in_parallel(read, enumerate(read_chunks(path)))
+
+
+def _locate(path: Path, row: int) -> str:
+    lines = (line for chunk in read_chunks(path) for line in chunk.splitlines())
+    filled = (number for number, line in enumerate(lines, start=1) if line.strip())
+    return f"{path}, line {next(islice(filled, row, None))}"
+
+
+def _rows(chunk: bytes, path: Path, first_line: int) -> list[dict[str, Any]]:
+    rows = []
+    for number, line in enumerate(chunk.splitlines(), start=first_line):
+        if line.strip():
+            row = _parse(decode(line, path, first_line=number, fix=_SAVE_AS_UTF8), path, number)
+            rows.append(_require_object(row, f"{path}, line {number}"))
+    return rows
+
+
+def _parse(text: str, path: Path, line: int | None = None) -> Any:
+    def constant(word: str) -> msgspec.Raw | None:
+        return None if word == "NaN" else msgspec.Raw(word)  # NaN is how pandas writes "missing"
+
+    return parse_json(text, path, line, parse_float=msgspec.Raw, parse_constant=constant)
+
+
+def _require_object(row: object, place: str) -> dict[str, Any]:
+    if not isinstance(row, dict):
+        raise InputError(place, "this is not a JSON object", 'write each row as {"item_id": …}')
+    return row
+
+
+def _frame(rows: Sequence[dict[str, Any]], table: Table) -> pl.DataFrame:
+    keys = list({key: None for row in rows for key in row})
+    ours = table.match(keys)
+    columns = {}
+    for key in keys:
+        values = (row.get(key) for row in rows)
+        encoded = [None if v is None else msgspec.json.encode(v).decode() for v in values]
+        columns[key] = (_unquoted if key in ours else _typed)(pl.Series(encoded, dtype=pl.String))
+    return pl.DataFrame(columns, height=len(rows))
+
+
+def _unquoted(encoded: pl.Series) -> pl.Series:
+    """JSON values as text: a string's content, and anything else as it was written."""
+    strings = encoded.set(~encoded.str.starts_with('"').fill_null(False), None)
+    return strings.str.json_decode(pl.String).fill_null(encoded)
+
+
+def _typed(encoded: pl.Series) -> pl.Series:
+    """JSON values as numbers or booleans where all of them are that, and otherwise as text."""
+    values = encoded.drop_nulls()
+    if values.is_empty():
+        return encoded.cast(pl.Null)
+    if values.is_in(["true", "false"]).all():
+        return encoded == "true"
+    if not values.cast(pl.Int64, strict=False).has_nulls():
+        return encoded.cast(pl.Int64)
+    has_long_integer = values.str.contains(r"^-?\d{16,}$").any()  # a float would round it
+    if not has_long_integer and not values.cast(pl.Float64, strict=False).has_nulls():
+        return encoded.cast(pl.Float64).fill_nan(None)
+    return _unquoted(encoded)
+
+
+def _regular_rows(chunk: bytes, table: Table) -> pl.DataFrame:
+    # The first lines nearly always show every key. If they do not, all of the lines will.
+    for sample in (chunk[: chunk.find(b"\n", _SAMPLE_BYTES) + 1 or None], chunk):
+        kinds = _kinds(sample, table)
+        unseen = (
+            {} if "error" in (c.name for c in table.match(kinds).values()) else {"error": _TEXT}
+        )
+        kinds |= unseen  # one timeout in a million should not cost a second pass
+        lead = [msgspec.json.encode({k: v[n] for k, v in kinds.items()}) + b"\n" for n in (0, 1)]
+        options = f"""format = 'newline_delimited', records = true, sample_size = 2,
+            map_inference_threshold = -1, maximum_object_size = {max(len(chunk), 1 << 24)}"""
+        rows = parse_chunk("read_json", options, *lead, chunk)
+        if rows is None or rows.columns != list(kinds):
+            continue
+        columns = [_checked(column[2:], kinds[column.name], chunk) for column in rows]
+        return pl.DataFrame([c for c in columns if c.name not in unseen or c.count()])
+    raise _IrregularError
+
+
+def _kinds(sample: bytes, table: Table) -> dict[str, _Kind]:
+    try:
+        rows = _decode_lines(sample)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        raise _IrregularError from None
+    examples = {key: value for row in rows for key, value in row.items()}
+    kinds = {key: _TEXT if isinstance(value, str) else _ANY for key, value in examples.items()}
+    ours = table.match(examples)
+    return kinds | {key: _NUMBER if column.is_number else _TEXT for key, column in ours.items()}
+
+
+def _checked(column: pl.Series, kind: _Kind, chunk: bytes) -> pl.Series:
+    """The column, unless DuckDB changed a value in it: `1.50` to `1.5`, or `true` to 1."""
+    if kind is _ANY:
+        return _typed(column).alias(column.name)
+    if kind is _NUMBER:
+        suspects, written = column.is_in([0.0, 1.0]), rb"[tf]"
+    else:
+        suspects, written = (
+            column.str.contains(r"^(?:-?\d+[.e]|NaN|-?Inf)"),
+            rb"(?:-?\d+[.eE]|N|-?I)",
+        )
+    key = re.escape(msgspec.json.encode(column.name))
+    if suspects.any() and re.search(key + rb"\s*:\s*" + written, chunk):
+        raise _IrregularError
+    return column

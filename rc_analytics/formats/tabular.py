@@ -1,0 +1,73 @@
+"""From whatever the user gave as a table, to sources of rows."""
+
+import codecs
+import glob
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rc_analytics.errors import InputError, quoted
+from rc_analytics.files import local_path, reading
+from rc_analytics.formats.delimited import delimited_source
+from rc_analytics.formats.frames import frame_source, is_frame, parquet_source
+from rc_analytics.formats.json_rows import json_source
+from rc_analytics.formats.source import Source
+from rc_analytics.tables import Table
+
+Tabular = Any
+"""A path, a glob, a polars, pandas, Arrow or DuckDB frame, or a list of those."""
+
+Reader = Callable[[Path, Table, str | None], Source]
+
+READERS: dict[str, Reader] = {
+    **dict.fromkeys([".csv", ".tsv", ".txt"], delimited_source),
+    **dict.fromkeys(
+        [".jsonl", ".ndjson", ".json"], lambda path, table, _: json_source(path, table)
+    ),
+    ".parquet": lambda path, _table, _: parquet_source(path),
+}
+
+
+def open_table(given: Tabular, table: Table, encoding: str | None = None) -> list[Source]:
+    several = given if isinstance(given, list | tuple) else [given]
+    sources = []
+    for number, one in enumerate(several, start=1):
+        if isinstance(one, str | os.PathLike):
+            sources += [_file_source(path, table, _known(encoding)) for path in _expand(one)]
+        elif is_frame(one):
+            sources.append(frame_source(one, table.name + (f" {number}" * (len(several) > 1))))
+        else:
+            fix = "give a path, or a polars, pandas, Arrow or DuckDB frame"
+            raise InputError(table.name, f"a {type(one).__name__} is not a table", fix)
+    if not sources:
+        raise InputError(table.name, "no table is given", "give at least one path or frame")
+    return sources
+
+
+def _expand(pattern: str | os.PathLike[str]) -> list[Path]:
+    path = local_path(pattern)
+    if os.path.lexists(path) or not glob.has_magic(str(path)):
+        return [path]
+    if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
+        return [Path(match) for match in matches]
+    raise InputError(path, "no file matches this pattern", "check the folder and the pattern")
+
+
+def _file_source(path: Path, table: Table, encoding: str | None) -> Source:
+    with reading(path):
+        path.stat()
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if ending not in READERS:
+        fix = f"use a name that ends in {', '.join(READERS)}, with or without .gz"
+        raise InputError(path, "the name does not tell the format", fix)
+    return READERS[ending](path, table, encoding)
+
+
+def _known(encoding: str | None) -> str | None:
+    try:
+        "".encode(encoding or "utf-8")
+        return encoding and codecs.lookup(encoding).name
+    except LookupError:
+        fix = "give one such as cp1252, latin-1, utf-16 or shift_jis"
+        raise InputError("--encoding", f"{quoted(encoding)} is no text encoding", fix) from None

@@ -1,0 +1,1 @@
+"""A written policy, its rules, and the decision that they reach."""

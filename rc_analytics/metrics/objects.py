@@ -1,0 +1,113 @@
+"""Metrics over JSON objects.
+
+polars decodes JSON only to one known shape, and fails a whole column on one bad value. Replies
+have any shape and are often broken, so each is parsed by msgspec, a batch at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.metrics.metric import MALFORMED_OUTPUT, UNUSABLE_REFERENCE, ReferenceRule
+
+Object = dict[str, Any]
+
+_COUNTS = pl.Schema(dict.fromkeys(["matched", "output_keys", "reference_keys"], pl.Int32))
+_ABSENT = object()
+_decode = msgspec.json.Decoder(dict).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def json_field_accuracy(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """The share of the reference's top-level keys whose value the output has, to 4 places."""
+    wanted = pl.col("reference_keys")
+    return _graded(output, reference, (pl.col("matched") / wanted).round(4), usable=wanted > 0)
+
+
+def f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """F1 over top-level keys and their values, so that invented keys cost as missing ones do."""
+    keys = pl.col("output_keys") + pl.col("reference_keys")
+    score = pl.when(keys == 0).then(1.0).otherwise(2 * pl.col("matched") / keys)
+    return _graded(output, reference, score, usable=pl.col("reference_keys") >= 0)
+
+
+def parse_object(text: str | None) -> Object | None:
+    """The object that `text` is, or None if it is anything else or repeats a key."""
+    if text is None:
+        return None
+    try:
+        members: Object = _decode(text)
+        # A repeated key is dropped in parsing, and its colon with it.
+        colons = text.count(":")
+        return members if colons <= len(members) or colons <= _encode(members).count(b":") else None
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def same_value(one: Any, other: Any) -> bool:
+    """JSON equality: 5 is 5.0 and key order is free, but true is not 1."""
+    if one != other:
+        return False
+    if type(one) is dict:
+        return all(same_value(value, other[key]) for key, value in one.items())
+    if type(one) is list:
+        return all(map(same_value, one, other))
+    return (type(one) is bool) is (type(other) is bool)
+
+
+def _graded(output: pl.Expr, reference: pl.Expr, score: pl.Expr, usable: pl.Expr) -> pl.Expr:
+    reason = (
+        pl.when(~usable.fill_null(False))
+        .then(pl.lit(UNUSABLE_REFERENCE))
+        .when(pl.col("output_keys").is_null())
+        .then(pl.lit(MALFORMED_OUTPUT))
+    )
+
+    def grade(texts: Sequence[pl.Series]) -> pl.Series:
+        return _count_keys(*texts).select(score=score, reason=reason).to_struct()
+
+    graded = pl.Struct({"score": pl.Float64, "reason": pl.String})
+    return pl.map_batches([output, reference], grade, graded, is_elementwise=True)
+
+
+def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
+    matched: list[int] = []
+    output_keys: list[int | None] = []
+    reference_keys: list[int | None] = []
+    parsed = (map(parse_object, texts.to_list()) for texts in (outputs, references))
+    for got, wanted in zip(*parsed, strict=True):
+        matched.append(_matches(got, wanted) if got and wanted else 0)
+        output_keys.append(None if got is None else len(got))
+        reference_keys.append(None if wanted is None else len(wanted))
+    return pl.DataFrame([matched, output_keys, reference_keys], _COUNTS, orient="col")
+
+
+def _matches(got: Object, wanted: Object) -> int:
+    count = 0
+    try:
+        for key, value in wanted.items():
+            given = got.get(key, _ABSENT)
+            # Equal texts, and equal numbers of one type, need no closer look.
+            if given == value and (
+                type(given) is type(value) in _PLAIN or same_value(given, value)
+            ):
+                count += 1
+    except RecursionError:
+        return 0
+    return count
+
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
+
+def _each(test: Callable[[str], bool]) -> Callable[[pl.Expr], pl.Expr]:
+    return lambda texts: texts.map_elements(test, pl.Boolean)
+
+
+OBJECT_REFERENCES = ReferenceRule(
+    accepts=_each(lambda text: text == "" or parse_object(text) is not None),
+    problem="the reference is not a JSON object, which f1 needs",
+    fix="write it as an object, or use exact_match or similarity for plain text",
+)

@@ -1,0 +1,76 @@
+"""Metrics that compare whole texts."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+
+import polars as pl
+
+# Every lower-case letter that case folding changes (ß, ς, ﬁ and so on) is in these blocks.
+_FOLDING_BLOCKS = (range(0x80, 0x2000), range(0xAB70, 0xABC0), range(0xFB00, 0xFB18))
+
+
+def exact_match(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """1 if the texts are equal apart from case, outer white space and Unicode form, else 0."""
+    return (folded(output) == folded(reference)).cast(pl.Float64)
+
+
+def near_miss(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """`format` where the reference's words stand whole inside the output, else `wrong`."""
+    wanted = _spaced_words(reference)
+    inside = _spaced_words(output).str.contains(wanted, literal=True) & (wanted != " ")
+    return pl.when(inside).then(pl.lit("format")).otherwise(pl.lit("wrong"))
+
+
+def similarity(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """Normalised Indel similarity of the trimmed texts, to 4 places. Case counts."""
+    texts = [trimmed(output), trimmed(reference)]
+    return pl.map_batches(texts, _indel, pl.Float64, is_elementwise=True).round(4)
+
+
+def trimmed(text: pl.Expr) -> pl.Expr:
+    """The text without outer white space, in Unicode's composed form."""
+    return text.str.strip_chars().map_batches(_composed, pl.String, is_elementwise=True)
+
+
+def folded(text: pl.Expr) -> pl.Expr:
+    """The trimmed text with case differences removed, as `str.casefold` does."""
+    lower = text.str.strip_chars().str.to_lowercase()
+    return lower.map_batches(_casefolded, pl.String, is_elementwise=True)
+
+
+def _spaced_words(text: pl.Expr) -> pl.Expr:
+    return (" " + text.str.to_lowercase() + " ").str.replace_all(r"\W+", " ")
+
+
+def _beyond_latin(texts: pl.Series, also: str = "") -> pl.Series:
+    """The rows that normalising could change. It is slow, and most texts do not need it."""
+    return texts.str.contains(rf"[\x{{300}}-\x{{10FFFF}}{also}]").arg_true()
+
+
+def _composed(texts: pl.Series) -> pl.Series:
+    rows = _beyond_latin(texts)
+    return texts.clone().scatter(rows, texts[rows].str.normalize("NFC")) if len(rows) else texts
+
+
+def _casefolded(lower: pl.Series) -> pl.Series:
+    rows = _beyond_latin(lower, also="µßŉſǰ")
+    if rows.is_empty():
+        return lower
+    return lower.clone().scatter(rows, lower[rows].str.replace_many(_folds()).str.normalize("NFC"))
+
+
+@cache
+def _folds() -> dict[str, str]:
+    letters = map(chr, chain(*_FOLDING_BLOCKS))
+    return {c: c.casefold() for c in letters if c == c.lower() != c.casefold()}
+
+
+def _indel(texts: Sequence[pl.Series]) -> pl.Series:
+    import numpy as np
+    from rapidfuzz.distance import Indel
+    from rapidfuzz.process import cpdist
+
+    outputs, references = (side.to_list() for side in texts)
+    scores = cpdist(outputs, references, scorer=Indel.normalized_similarity, dtype=np.float64)
+    return pl.Series(scores)

@@ -1,0 +1,26 @@
+"""Sentences that more than one report needs."""
+
+from rc_analytics.render.document import Verbatim
+from rc_analytics.render.reasons import REASONS
+
+Pieces = list[str | Verbatim]
+
+_IDS_SHOWN = 10
+
+
+def with_code(sentence: str) -> Pieces:
+    """One of our own sentences, in which backticks mark a flag or a name."""
+    return [Verbatim(part) if n % 2 else part for n, part in enumerate(sentence.split("`"))]
+
+
+def explained(code: str, detail: str = "") -> Pieces:
+    """A reason code, with its meaning and any particulars."""
+    meaning: Pieces = [": ", *with_code(REASONS[code])] if code in REASONS else []
+    particulars: Pieces = [" (", Verbatim(detail, 1_000), ")"] if detail else []
+    return [Verbatim(code), *meaning, *particulars]
+
+
+def id_list(ids: list[str], count: int) -> Pieces:
+    pieces: Pieces = [piece for one in ids[:_IDS_SHOWN] for piece in (", ", Verbatim(one))]
+    hidden = count - min(len(ids), _IDS_SHOWN)
+    return pieces[1:] + ([f" and {hidden:,} more"] if hidden else [])

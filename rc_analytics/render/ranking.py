@@ -1,0 +1,93 @@
+"""The report of `rca score`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.ranking import Standing
+from rc_analytics.render import figures
+from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.lines import explained, with_code
+
+
+def ranking_report(evidence: Evidence) -> list[Block]:
+    manifest = evidence.manifest
+    names = dict.fromkeys(filter(None, [manifest.experiment_id, manifest.name]))
+    title = [piece for name in names for piece in (" ", Verbatim(name))]
+    terms = (
+        f", ranked by {manifest.objective} against a bar of {figures.plain(manifest.quality_bar)}."
+    )
+    items = figures.counted(evidence.item_count, "item")
+    return [
+        Heading(["Experiment" if title else "Unnamed experiment", *title]),
+        Paragraph([f"{items} scored with ", Verbatim(str(manifest.metrics[0])), terms]),
+        _table(evidence.ranking),
+        Bullets(list(_notes(evidence))),
+    ]
+
+
+def _table(standings: list[Standing]) -> Table:
+    columns: dict[str, Callable[[Standing], str]] = {
+        "quality": lambda s: figures.score(s.mean_quality),
+        "coverage": lambda s: f"{s.n_graded:,}/{s.n_items:,}",
+    }
+    for name in list(standings[0].metrics)[1:]:
+        columns[name] = partial(_further_metric, name)
+    columns["cost"] = lambda s: figures.dollars(s.total_cost_usd)
+    if any(s.savings_vs_incumbent for s in standings):
+        columns["savings"] = _savings
+    if any(s.latency_known for s in standings):
+        columns["mean"] = lambda s: figures.milliseconds(s.mean_latency_ms)
+        columns["p50"] = lambda s: figures.milliseconds(s.p50_latency_ms)
+        columns["p95"] = lambda s: figures.milliseconds(s.p95_latency_ms)
+        columns["p99"] = lambda s: figures.milliseconds(s.p99_latency_ms)
+    else:
+        columns["latency"] = lambda _: figures.UNKNOWN
+    rows: list[list[Line]] = [
+        [Verbatim(s.candidate_id), *(cell(s) for cell in columns.values()), _flags(s)]
+        for s in standings
+    ]
+    return Table(["candidate", *columns, "flags"], rows, numeric=list(columns))
+
+
+def _further_metric(name: str, standing: Standing) -> str:
+    return figures.score(standing.metrics[name])
+
+
+def _savings(standing: Standing) -> str:
+    share = standing.savings_vs_incumbent
+    return figures.UNKNOWN if share is None else f"{share:.1%}"
+
+
+def _flags(standing: Standing) -> str:
+    flags = {
+        "WINNER": standing.is_winner,
+        "incumbent": standing.is_incumbent,
+        "below bar" if standing.n_graded else "no scores": not standing.clears_bar,
+        figures.counted(standing.n_errors, "error"): standing.n_errors,
+        f"{standing.ungraded_count:,} ungraded": standing.ungraded_count,
+    }
+    return ", ".join(flag for flag, applies in flags.items() if applies)
+
+
+def _notes(evidence: Evidence) -> Iterator[Line]:
+    standings = evidence.ranking
+    if all(s.quality_bounds is None or s.n_scored == s.n_errors < s.n_items for s in standings):
+        columns = ", ".join(evidence.items.collect_schema())
+        yield ["No answer has a usable reference. The items' columns are ", Verbatim(columns), "."]
+    elif not standings[0].is_winner:
+        yield "No candidate clears the bar."
+    for standing in standings:
+        name = Verbatim(standing.candidate_id)
+        worst, best = standing.quality_bounds or (0, 0)
+        if worst < best:
+            span = f"{figures.score(worst)} to {figures.score(best)}"
+            yield [name, f" has missing scores. With them, its mean would be from {span}."]
+        if standing.unpriced_errors and standing.cost_known:
+            errors = figures.counted(standing.unpriced_errors, "error")
+            yield [name, f" has {errors} with no price, which its cost leaves out."]
+        if wrapped := standing.failure_breakdown.get("wrapped"):
+            hint = "in a code fence, counted as missed. `--extract json` reads such replies."
+            yield [name, f" has {figures.counted(wrapped, 'answer')} ", *with_code(hint)]
+    for flaw in evidence.manifest.flaws:
+        yield explained(flaw.code, flaw.detail)

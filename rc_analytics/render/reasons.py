@@ -1,0 +1,34 @@
+"""Each reason code in plain words."""
+
+REASONS = {
+    "requirement_met": "met",
+    "threshold_breached": "not met",
+    "incomplete_quality_coverage": "some items have no score",
+    "invalid_candidate_evidence": "the candidate's evidence has an issue",
+    "incompatible_evidence": "the runs cannot be compared",
+    "measurement_comparability_not_established": "a cost is missing, or the runs do not compare",
+    "measurement_provenance_not_established": "a latency is missing, or cannot be trusted",
+    "no_answered_items": "the candidate answered no item",
+    "workload_mismatch": "both sides need the same experiment id; set it with `--experiment-id`",
+    "evaluator_hash_mismatch": "the runs were scored differently; score both with one metric",
+    "content_hash_mismatch": "the runs have different items; score both on the same ones",
+    "missing_or_invalid_config": (
+        "no configuration is declared, or it disagrees with its hashes; "
+        "declare one with `--configurations`, or in the request"
+    ),
+    "missing_or_invalid_evaluation_identity": "the identity block is absent or has been edited",
+    "report_evaluator_mismatch": "the stated metric is not the one in the identity block",
+    "reference_content_mismatch": "references were edited after scoring",
+    "input_content_mismatch": "inputs were edited after scoring",
+    "receipt_population_mismatch": "there is not exactly one result for each item",
+    "duplicate_or_invalid_item_ids": "an item's result is repeated",
+    "invalid_quality": "a score is outside 0 to 1",
+    "invalid_error_receipt": "an item has both an error and a score",
+    "invalid_measurement": "a cost or latency is out of range",
+    "aggregate_count_mismatch": "the stated counts disagree with the items",
+    "aggregate_quality_mismatch": "the stated mean disagrees with the items",
+    "rescored_quality_mismatch": "stored scores do not follow from the stored outputs",
+    "supplement_digest_mismatch": "the rc_analytics block was edited after it was written",
+    "file_digest_mismatch": "files changed or went missing after they were written",
+    "rejudged_or_invalid_provenance": "the scores were replaced by a later judging",
+}

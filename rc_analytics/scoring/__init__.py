@@ -1,0 +1,1 @@
+"""From items and outputs to Evidence."""

@@ -1,0 +1,95 @@
+"""`rc.load`: evidence from disk, checked before it is believed."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from rc_analytics.configuration import digest
+from rc_analytics.documents import read_bytes
+from rc_analytics.errors import InputError, listing
+from rc_analytics.evidence.evidence import Evidence, SourceFile
+from rc_analytics.evidence.folder import altered_files, write_private
+from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
+from rc_analytics.files import PathLike, local_path, reading
+from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json
+from rc_analytics.formats.redcrown_scores import redcrown_aggregate_flaws, redcrown_gives
+from rc_analytics.metrics import METRICS
+from rc_analytics.scoring.rescoring import differing_scores, rescore, score_stored
+
+
+def load(path: PathLike | Evidence) -> Evidence:
+    """Open an evidence folder or JSON file. Evidence that is open already is returned as it is.
+
+    A folder's digests are checked. A JSON file is checked against itself and scored again, and
+    what disagrees is kept in `manifest.flaws`, where it stops `check` from passing.
+    """
+    if isinstance(path, Evidence):
+        return path
+    folder = evidence_folder(path)
+    if folder is None:
+        return _load_json(local_path(path))
+    evidence = open_folder(folder)
+    if altered := altered_files(folder, evidence.manifest):
+        problem = f"{listing(altered)} changed or went missing after the evidence was written"
+        fix = "restore the folder, or score the run again"
+        raise InputError(folder, problem, fix, "{}_digest_mismatch")
+    if any(
+        m.name in METRICS and m.version < METRICS[m.name].version for m in evidence.manifest.metrics
+    ):
+        fresh = rescore(evidence)
+        return Evidence(fresh.folder, fresh.manifest, evidence.source)
+    return evidence
+
+
+def evidence_folder(given: PathLike) -> Path | None:
+    """The folder that `given` names, itself or by its manifest. None if it names another file."""
+    path = local_path(given)
+    if path.name == MANIFEST:
+        return path.parent
+    try:
+        return path if path.is_dir() else None
+    except OSError:
+        return None  # reading it as a file will name the cause
+
+
+def open_folder(folder: Path) -> Evidence:
+    """A folder's evidence, with nothing checked."""
+    with reading(folder / MANIFEST):
+        manifest = read_manifest(folder)
+    return Evidence(folder, manifest, SourceFile(folder, digest(read_bytes(folder / MANIFEST))))
+
+
+def _load_json(path: Path) -> Evidence:
+    run = read_evidence_json(path)
+    fresh = score_stored(
+        run.items.lazy(), run.receipts.lazy(), run.candidates, run.metrics, run.settings
+    )
+    flaws = tuple(dict.fromkeys([*run.settings.flaws, *_misstatements(run, fresh)]))
+    manifest = msgspec.structs.replace(fresh.manifest, flaws=flaws)
+    write_private(fresh.folder / MANIFEST, manifest.encode())
+    return Evidence(fresh.folder, manifest, run.source)
+
+
+def _misstatements(run: StoredRun, fresh: Evidence) -> Iterator[Flaw]:
+    """The figures in a file that do not follow from its outputs, by its writer's own formulas."""
+    if run.is_ours and run.metrics[0] != fresh.manifest.metrics[0]:
+        return  # an older version of the metric, which is no longer here to ask
+    edited = differing_scores(run.results.lazy(), fresh.scores, ["quality"])
+    rows = edited.join(fresh.items.select("item_id", "reference"), on="item_id").collect()
+    if not run.is_ours:
+        rows = rows.filter(pl.col("error").is_null()).drop_nulls(["output", "reference"])
+        cases = rows.select("output", "reference", "quality").iter_rows()
+        fair = [redcrown_gives(run.metrics[0].name, *case) for case in cases]
+        rows = rows.filter(~pl.Series(fair, dtype=pl.Boolean))
+    standings = {standing.candidate_id: standing for standing in fresh.ranking}
+    for claim in run.claims:
+        if ids := sorted(rows.filter(candidate_id=claim.candidate_id)["item_id"]):
+            yield Flaw("rescored_quality_mismatch", listing(ids), claim.candidate_id)
+        if run.is_ours:
+            true = standings[claim.candidate_id]
+            counts = (true.n_scored, true.n_errors, true.ungraded_count)
+            yield from aggregate_flaws(claim, counts, true.mean_quality)
+        else:
+            yield from redcrown_aggregate_flaws(claim)

@@ -1,0 +1,78 @@
+"""Scoring stored outputs again, with today's metrics."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from rc_analytics.evidence.evidence import Candidate, Evidence
+from rc_analytics.evidence.manifest import Settings, metric_columns
+from rc_analytics.formats.frames import frame_source
+from rc_analytics.formats.request import Submission
+from rc_analytics.metrics import current_scorer
+from rc_analytics.metrics.metric import NO_REFERENCE, Scorer, Signature
+from rc_analytics.scoring.pipeline import STORED, build_evidence
+from rc_analytics.tables import INTERNAL
+
+
+def rescore(evidence: Evidence) -> Evidence:
+    candidates, manifest = list(evidence.roster.values()), evidence.manifest
+    return score_stored(
+        evidence.items, evidence.receipts, candidates, manifest.metrics, manifest.settings
+    )
+
+
+def score_stored(
+    items: pl.LazyFrame,
+    receipts: pl.LazyFrame,
+    candidates: Sequence[Candidate],
+    metrics: list[Signature],
+    settings: Settings,
+) -> Evidence:
+    """New evidence from stored receipts. A metric that cannot be run here keeps its scores."""
+    columns = receipts.collect_schema().names()
+    scorers, stale = [], {"status", "failure_kind"}
+    kept: dict[str, str] = {}
+    for column, signature in metric_columns(metrics).items():
+        own = [name for name in columns if name == column or name.startswith(f"{column}_")]
+        if scorer := current_scorer(signature):
+            # Its references were accepted when the run was made.
+            lenient = scorer.metric and replace(scorer.metric, references=None)
+            scorers.append(replace(scorer, metric=lenient))
+            stale.update(own)
+        else:
+            kept |= {name: STORED + name for name in own}
+            scorers.append(Scorer(signature, _stored(column, {name: kept[name] for name in own})))
+    outputs = receipts.drop(stale, strict=False).rename(kept)
+    submission = Submission(
+        [frame_source(items, "stored items", exact_ids=True)],
+        [frame_source(outputs, "stored receipts", exact_ids=True)],
+        candidates,
+        settings,
+    )
+    return build_evidence(submission, scorers)
+
+
+def _stored(column: str, names: dict[str, str]) -> pl.Expr:
+    fields = {old.removeprefix(f"{column}_"): pl.col(new) for old, new in names.items()}
+    score = fields.pop(column, pl.lit(None, pl.Float64))
+    if "reason" not in fields:  # RedCrown keeps none, and grades only what has a reference
+        fields["reason"] = pl.when(pl.col("reference").is_null()).then(pl.lit(NO_REFERENCE))
+    return pl.struct(score.alias("score"), *(value.alias(name) for name, value in fields.items()))
+
+
+def differing_scores(
+    stored: pl.LazyFrame, fresh: pl.LazyFrame, columns: Sequence[str]
+) -> pl.LazyFrame:
+    """The stored rows whose scores or status are not those of the fresh rows."""
+    names = stored.collect_schema()
+    key = [name for name in ("candidate_id", "item_id", "repeat") if name in names]
+    both = stored.join(fresh.select(*key, *columns), on=key, how="left", suffix=INTERNAL)
+
+    def differs(name: str) -> pl.Expr:
+        old, new = pl.col(name), pl.col(name + INTERNAL)
+        if names[name] == pl.String:
+            return old.ne_missing(new)
+        return (old.is_null() != new.is_null()) | ((old - new).abs() > 1e-9).fill_null(False)
+
+    return both.filter(pl.any_horizontal(map(differs, columns))).select(names.names())

@@ -1,0 +1,54 @@
+"""The candidates and passes of a run, learned from its outputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.evidence import Candidate
+from rc_analytics.scoring.rows import ROW
+from rc_analytics.tables import INTERNAL, RECEIPTS
+
+MAX_CANDIDATES = 1_000
+
+PASS = f"{INTERNAL}pass"
+"""Numbers each pass of each candidate over the items."""
+
+
+class Roster:
+    def __init__(self, declared: Sequence[Candidate], locate: Callable[[int], str]) -> None:
+        self.candidates = {candidate.candidate_id: candidate for candidate in declared}
+        self._passes: dict[tuple[str, int], int] = {}
+        self._locate = locate
+
+    def enrol(self, outputs: pl.DataFrame) -> pl.DataFrame:
+        """The outputs, with `PASS` in place of the candidate's id, label and repeat."""
+        described = ["candidate_id", "candidate_label", "repeat"]
+        keys = [name for name in described if outputs[name].count()]
+        firsts = outputs.select(*described, ROW).unique(keys or None, keep="first").sort(ROW)
+        numbers = pl.Series(PASS, [self._number(*first) for first in firsts.rows()], pl.UInt32)
+        known = firsts.select(*keys, numbers)
+        if keys:
+            outputs = outputs.join(known, on=keys, nulls_equal=True, maintain_order="left")
+        return outputs.with_columns([] if keys else numbers).drop(described)
+
+    def passes(self) -> pl.DataFrame:
+        """The candidate and repeat of each `PASS`, in order. A silent candidate has one too."""
+        heard = {name for name, _ in self._passes}
+        silent = [(name, 0) for name in self.candidates if name not in heard]
+        schema = {name: RECEIPTS.schema[name] for name in ("candidate_id", "repeat")}
+        return pl.DataFrame([*self._passes, *silent], schema, orient="row")
+
+    def _number(self, name: str, label: str | None, repeat: int | None, row: int) -> int:
+        candidate = self.candidates.setdefault(name, Candidate(name))
+        if len(self.candidates) > MAX_CANDIDATES:
+            problem = f"there are more than {MAX_CANDIDATES:,} candidates"
+            fix = "check that candidate_id names the model or revision, and not the row"
+            raise InputError(self._locate(row), problem, fix)
+        if label and candidate.label and label != candidate.label:
+            problem = f"{quoted(name)} has the labels {listing([candidate.label, label])}"
+            raise InputError(self._locate(row), problem, "give each candidate one label")
+        if label:
+            self.candidates[name] = replace(candidate, label=label)
+        return self._passes.setdefault((name, repeat or 0), len(self._passes))
