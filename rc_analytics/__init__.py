@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `import rc_analytics` does not load polars.
 _HOMES = {
+    "Comparison": "analysis.comparison",
     "Decision": "gate.decision",
     "Evidence": "evidence.evidence",
     "InputError": "errors",
@@ -30,10 +31,15 @@ _HOMES = {
     "RcaError": "errors",
     "WriteError": "errors",
     "check": "gate.check",
+    "compare": "analysis.compare",
+    "export": "analysis.export",
+    "import_log": "scoring.importing",
     "load": "scoring.loading",
     "register_metric": "metrics",
+    "report_html": "render.html",
     "schema": "tables",
     "score": "scoring.score",
+    "score_table": "scoring.score",
     "verify": "scoring.verify",
     "write_evidence_json": "formats.evidence_writer",
     "write_upload_json": "formats.evidence_writer",

@@ -49,9 +49,26 @@ def in_parallel(work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
             yield running.popleft().result()
 
 
-def exact_sum(values: pl.Expr) -> pl.Expr:
-    """A sum in integers, so that neither row order nor thread timing can move a threshold."""
-    return (values * _SUM_SCALE).round().cast(pl.Int128).sum().cast(pl.Float64) / _SUM_SCALE
+def distinct_rows(rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    """Where each distinct row first stands, and for every row, which of those it is.
+
+    Rows are told apart by a 64-bit hash: in one batch, a collision is rarer than a memory fault.
+    """
+    keys = pl.DataFrame([column for column in rows if column.count()] or rows[:, :1]).hash_rows()
+    firsts = keys.arg_unique()
+    order = keys[firsts].arg_sort()
+    return firsts, order[keys[firsts][order].search_sorted(keys)]
+
+
+def exact_sum(scores: pl.Expr) -> pl.Expr:
+    """Sum scores as integers, so that neither row order nor thread timing can move a threshold."""
+    units = (scores * _SUM_SCALE + 0.5).cast(pl.Int64, strict=False).cast(pl.Int128)
+    return units.sum().cast(pl.Float64) / _SUM_SCALE
+
+
+def significant(amount: float) -> float:
+    """A sum of costs or times, less the noise that the order of adding leaves in it."""
+    return float(f"{amount:.11g}")
 
 
 def settled(number: float) -> float:

@@ -108,9 +108,12 @@ SCORES = Table("scores", (_CANDIDATE_ID, _ITEM_ID, *_GRADE), key=("candidate_id"
 
 TABLES = {table.name: table for table in (ITEMS, OUTPUTS, CANDIDATES, RECEIPTS, SCORES)}
 
+REFERENCES = "references"
+"""An optional column of items: the list of acceptable references, of which the best counts."""
+
 # Working columns start with this, and `run` tells evidence sets apart in SQL.
 INTERNAL = "__"
-RESERVED = frozenset({*ITEMS.schema, *RECEIPTS.schema, "run"})
+RESERVED = frozenset({*ITEMS.schema, *RECEIPTS.schema, "references", "run"})
 
 
 def spelling(header: str) -> str:

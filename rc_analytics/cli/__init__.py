@@ -1,16 +1,19 @@
 """The `rca` command. Each subcommand calls the library, prints, and gives an exit code."""
 
 import gc
+import os
 import signal
 import sys
 
 
 def main() -> None:
-    # Importing makes many objects and no garbage. Not tracing them shortens every run.
-    gc.disable()
+    # One arena, which keeps its pages, lets each stage reuse the memory of the stage before.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:10000")
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so drafts are removed
+
     from rc_analytics.cli.app import run
 
-    gc.freeze()
-    gc.enable()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so drafts are removed
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # nothing is gained by tracing objects on the way out
+    sys.exit(code)

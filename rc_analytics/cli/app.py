@@ -1,84 +1,74 @@
 """The command table, and the one place where errors become messages and exit codes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from itertools import pairwise
-from typing import Annotated
+from pkgutil import iter_modules
 
-import typer
+import click
 
 from rc_analytics import __version__
-from rc_analytics.cli import check, score, verify
-from rc_analytics.cli.console import say
+from rc_analytics.cli import commands
+from rc_analytics.cli.console import report_error, say
 from rc_analytics.errors import InputError, RcaError, first_line
-from rc_analytics.render.document import to_json, visible
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("score")(score.score)
-app.command("check")(check.check)
-app.command("verify")(verify.verify)
-
-ErrorReporter = Callable[[RcaError, str], int]
-"""Prints an error in the format that was asked for, and returns the exit code."""
-
-ERROR_REPORTERS: dict[str, ErrorReporter] = {"check": check.report_error}
+# `import_.py` is `rca import`, and `build_dataset.py` would be `rca build-dataset`.
+COMMANDS = {
+    module.name.rstrip("_").replace("_", "-"): module.name
+    for module in iter_modules(commands.__path__)
+}
 
 
-@app.callback(invoke_without_command=True)
-def rca(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(_module(cmd_name), "command", None)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="rca %(version)s")
+def rca() -> None:
     """Score the outputs of an AI feature, keep the evidence, and check what got worse.
 
     Exit 0: done, or pass. 2: fail or indeterminate. 1: error.
     """
-    if version:
-        say(f"rca {__version__}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        say(context.get_help())
-        raise typer.Exit(1)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
-    command = arguments[0] if arguments else "rca"
+    name = arguments[0] if arguments and arguments[0] in COMMANDS else ""
+    command = f"rca {name}".strip()
     try:
-        return int(app(list(arguments), prog_name="rca", standalone_mode=False) or 0)
+        return int(rca.main(arguments, prog_name="rca", standalone_mode=False) or 0)
     except RcaError as raised:
         error = raised
-    except typer.TyperException as raised:  # left alone, typer would exit 2: a failed gate
-        name = f"rca {command}" if command in _command_names() else "rca"
-        problem = raised.format_message().rstrip(".")
-        error = InputError(name, problem, f"see `{name} --help`", f"invalid_{command}_arguments")
-    except (typer.Abort, KeyboardInterrupt):
+    except click.exceptions.NoArgsIsHelpError as raised:
+        say(raised.format_message(), to_stderr=True)
+        return 1
+    except click.ClickException as raised:  # left alone, click would exit 2: a failed gate
+        problem, code = raised.format_message().rstrip("."), f"invalid_{name or 'rca'}_arguments"
+        error = InputError(command, problem, f"see `{command} --help`", code)
+    except click.Abort:
         return 130
     except Exception as raised:
         if os.environ.get("RCA_DEBUG"):
             raise
         problem = f"it stopped on {type(raised).__name__} ({first_line(raised)})"
         fix = "run it again with RCA_DEBUG=1, and report the traceback"
-        error = RcaError(f"rca {command}", problem, fix, f"{command}_execution_error")
-    return ERROR_REPORTERS.get(command, _report_error)(error, _format_asked(arguments))
+        error = RcaError(command, problem, fix, f"{name or 'rca'}_execution_error")
+    return int(getattr(_module(name), "report_error", report_error)(error, _format(arguments)))
 
 
-def _report_error(error: RcaError, style: str) -> int:
-    if style == "json":
-        say(
-            to_json(
-                {"status": "error", "exit_code": 1, "reason": error.code, "message": str(error)}
-            )
-        )
-    say(visible(f"error: {error}"), to_stderr=True)
-    return 1
+def _module(name: str) -> object:
+    return import_module(f"{commands.__name__}.{COMMANDS[name]}") if name in COMMANDS else None
 
 
-def _command_names() -> list[str | None]:
-    return [c.name for c in app.registered_commands] + [g.name for g in app.registered_groups]
-
-
-def _format_asked(arguments: Sequence[str]) -> str:
+def _format(arguments: Sequence[str]) -> str:
     """The `--format` of a command line that may not have parsed."""
     words = [word for argument in arguments for word in argument.split("=", 1)]
     return dict(pairwise(words)).get("--format", "text")

@@ -4,21 +4,31 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import typer
+import click
 
-from rc_analytics.render.document import Block, to_json, to_markdown, to_text
-
-Format = Annotated[
-    Literal["text", "json", "markdown"], typer.Option("--format", help="How to print the result.")
-]
-EvidencePath = Annotated[
-    str,
-    typer.Argument(metavar="EVIDENCE", help="An evidence folder or JSON file.", show_default=False),
-]
+from rc_analytics.errors import RcaError
+from rc_analytics.render.document import Block, to_json, to_markdown, to_text, visible
 
 _PATIENCE_SECONDS = 1.0
+
+
+def format_option(*further: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    styles = click.Choice(["text", "json", "markdown", *further])
+    return click.option("--format", "style", type=styles, default="text", help="How to print it.")
+
+
+def report_error(error: RcaError, style: str) -> int:
+    """Print an error, as JSON too if that was asked for, and return the exit code."""
+    if style == "json":
+        say(
+            to_json(
+                {"status": "error", "exit_code": 1, "reason": error.code, "message": str(error)}
+            )
+        )
+    say(visible(f"error: {error}"), to_stderr=True)
+    return 1
 
 
 def show(style: str, report: Callable[[], Sequence[Block]], document: Callable[[], Any]) -> None:

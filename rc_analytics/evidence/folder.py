@@ -2,12 +2,14 @@
 
 import atexit
 import hashlib
-import io
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -37,12 +39,24 @@ def discard(draft: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_private(path: Path, content: bytes | memoryview) -> None:
+def write_private(path: Path, content: bytes) -> None:
+    with _private(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def _private(path: Path) -> Iterator[BinaryIO]:
+    """An owner-only file, which is safely on disk once the block ends."""
     path.touch(0o600)
     with path.open("wb") as file:
-        file.write(content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def frame_bytes(frame: pl.DataFrame) -> int:
@@ -124,12 +138,13 @@ class TableWriter:
         return parts
 
     def _write(self, number: int, rows: pl.DataFrame) -> Part:
-        buffer = io.BytesIO()
-        rows.write_parquet(buffer, compression="snappy", statistics=False)
-        sha256 = hashlib.sha256(buffer.getbuffer()).hexdigest()
+        path = self._folder / f"{self._table}-{number}"
+        with _private(path) as file:
+            rows.write_parquet(file, compression="snappy", statistics=False)
+        sha256 = _sha256(path)
         # With the digest in its name, a new part never replaces one that the old manifest needs.
         part = Part(f"{self._table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows.height)
-        write_private(self._folder / part.file, buffer.getbuffer())
+        path.rename(self._folder / part.file)
         return part
 
 
@@ -166,10 +181,8 @@ def altered_files(folder: Path, manifest: Manifest) -> list[str]:
 
     def is_whole(part: Part) -> bool:
         path = folder / part.file
-        if not path.exists():
-            return False
-        with reading(path), path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == part.sha256
+        with reading(path):
+            return path.exists() and _sha256(path) == part.sha256
 
     parts = manifest.tables.parts
     whole = in_parallel(is_whole, parts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rc_analytics.engines import exact_sum, settled
+from rc_analytics.engines import significant
 
 ANSWERED = pl.col("error").is_null()
 """Over receipts, where a missing output has an error too."""
@@ -26,7 +26,7 @@ class Spend:
     def aggregates() -> dict[str, pl.Expr]:
         cost = pl.col("cost_usd")
         return {
-            "known": exact_sum(cost),
+            "known": cost.sum(),
             "dearest": cost.max(),
             "calls": pl.len(),
             "answers": ANSWERED.sum(),
@@ -37,11 +37,13 @@ class Spend:
     @property
     def total(self) -> float | None:
         """Known spend, failed calls included. An error with no price does not make it unknown."""
-        return None if self.unpriced_answers or self.dearest is None else settled(self.known)
+        return None if self.unpriced_answers or self.dearest is None else significant(self.known)
 
     @property
     def per_answer(self) -> float | None:
-        return None if self.total is None or not self.answers else self.known / self.answers
+        if self.total is None or not self.answers:
+            return None
+        return significant(self.known / self.answers)
 
 
 def percentile(values: pl.Series, percent: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.engines import exact_sum, settled
+from rc_analytics.engines import exact_sum, settled, significant
 from rc_analytics.evidence.manifest import Manifest, Objective, metric_columns
 from rc_analytics.evidence.measures import ANSWERED, Spend, percentile
 from rc_analytics.metrics.metric import LEFT_OUT, MISSED
@@ -75,7 +75,7 @@ def rank(
             label=label,
             **next(iter(by_metric.values())).figures(manifest.quality_bar),
             total_cost_usd=spend.total,
-            cost_per_answer_usd=spend.per_answer and float(f"{spend.per_answer:.12g}"),
+            cost_per_answer_usd=spend.per_answer,
             cost_known=spend.total is not None,
             unpriced_errors=spend.unpriced_errors,
             **_latency(timed.get(name)),
@@ -151,9 +151,9 @@ def _latency(values: pl.Series | None) -> dict[str, Any]:
     """Figures over a candidate's answers, if every one of them was timed."""
     if values is None or values.has_nulls():
         return {}
-    total = pl.select(exact_sum(pl.lit(values))).item()
+    mean = significant(float(values.sum()) / len(values))
     percentiles = {f"p{n}_latency_ms": percentile(values, n) for n in (50, 95, 99)}
-    return {"latency_known": True, "mean_latency_ms": round(total / len(values), 9), **percentiles}
+    return {"latency_known": True, "mean_latency_ms": mean, **percentiles}
 
 
 def _in_order(standings: list[Standing], objective: Objective) -> list[Standing]:

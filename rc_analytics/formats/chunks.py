@@ -2,12 +2,15 @@
 
 import codecs
 import gzip
+import io
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
 
 import polars as pl
 
@@ -18,8 +21,10 @@ from rc_analytics.files import reading, writing
 if TYPE_CHECKING:
     import duckdb
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 12 << 20
 MAX_ROW_BYTES = 256 << 20
+
+_own = threading.local()
 
 
 @contextmanager
@@ -33,35 +38,43 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 def read_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
     """The file as UTF-8 with no byte-order mark, cut only after a line feed."""
-    with opened(path) as raw:
-        file = codecs.EncodedFile(raw, "utf-8", encoding) if encoding else raw
-        rest = file.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
-        while more := file.read(CHUNK_BYTES):
-            end = more.rfind(b"\n") + 1
-            if end:
-                yield rest + memoryview(more)[:end]
-            rest = more[end:] if end else rest + more
-            if len(rest) > MAX_ROW_BYTES:
-                problem = f"a line is over the limit of {MAX_ROW_BYTES >> 20} MiB"
-                raise InputError(path, problem, "end each row with a line feed")
-        if rest:
-            yield rest
+    with opened(path) as file:
+        if encoding:
+            text = io.TextIOWrapper(file, encoding, newline="")
+            chunks = (chunk.encode() for chunk in _cut(text, path))
+        else:
+            chunks = _cut(file, path)
+        for first in islice(chunks, 1):
+            yield first.removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+
+
+def _cut(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:
+    while chunk := file.read(CHUNK_BYTES):
+        rest_of_line = file.readline(MAX_ROW_BYTES)
+        if len(rest_of_line) == MAX_ROW_BYTES:
+            problem = f"a line is over the limit of {MAX_ROW_BYTES >> 20} MiB"
+            raise InputError(path, problem, "end each row with a line feed")
+        chunk += rest_of_line  # grows in place, where a new sum would copy it
+        yield chunk
 
 
 def parse_chunk(function: str, options: str, *content: bytes) -> pl.DataFrame | None:
     """What a DuckDB reader makes of `content`, or None if it refuses any of it."""
     import duckdb
 
-    with writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix=".rca-") as home:
-        path = Path(home, "chunk")
-        with path.open("wb") as file:
-            file.writelines(content)
-        query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
-        try:
-            with _database().cursor() as cursor:
-                return pl.DataFrame(cursor.sql(query))
-        except duckdb.Error:
-            return None
+    with writing(Path(tempfile.gettempdir())):
+        if not hasattr(_own, "scratch"):  # reused by this thread, and removed when it ends
+            _own.scratch = tempfile.NamedTemporaryFile(prefix=".rca-")  # noqa: SIM115
+        _own.scratch.seek(0)
+        _own.scratch.writelines(content)
+        _own.scratch.truncate()
+    query = f"from {function}({literal(_own.scratch.name)}, hive_partitioning = false, {options})"
+    try:
+        with _database().cursor() as cursor:
+            return pl.DataFrame(cursor.sql(query))
+    except duckdb.Error:
+        return None
 
 
 @cache

@@ -172,13 +172,13 @@ def _checked(column: pl.Series, kind: _Kind, chunk: bytes) -> pl.Series:
     if kind is _ANY:
         return _typed(column).alias(column.name)
     if kind is _NUMBER:
-        suspects, written = column.is_in([0.0, 1.0]), rb"[tf]"
+        suspects, written = (column == 0) | (column == 1), "[tf]"
     else:
-        suspects, written = (
-            column.str.contains(r"^(?:-?\d+[.e]|NaN|-?Inf)"),
-            rb"(?:-?\d+[.eE]|N|-?I)",
-        )
-    key = re.escape(msgspec.json.encode(column.name))
-    if suspects.any() and re.search(key + rb"\s*:\s*" + written, chunk):
-        raise _IrregularError
+        # Comparing is far cheaper than matching, and leaves few values to match.
+        numeric = column.filter((column >= "-") & (column < ":") | (column == "NaN"))
+        suspects, written = numeric.str.contains(r"^-?\d+[.e]|NaN"), r"(-?\d+[.eE]|N)"
+    if suspects.any():
+        key = pl.escape_regex(msgspec.json.encode(column.name).decode())
+        if pl.Series([chunk]).cast(pl.String).str.contains(rf"{key}\s*:\s*{written}").item():
+            raise _IrregularError
     return column

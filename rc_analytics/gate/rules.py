@@ -137,7 +137,7 @@ def _cost_increase(facts: Facts) -> Measurement:
 def _percent_above(cost: float, baseline: float) -> float:
     if not baseline:
         return math.inf if cost else 0.0
-    return settled(cost / baseline - 1) * 100
+    return round((cost / baseline - 1) * 100, 7)  # as exact as sums of costs are
 
 
 def _p95_latency(facts: Facts) -> Measurement:

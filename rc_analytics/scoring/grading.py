@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from rc_analytics.engines import PLACES, exact_sum
+from rc_analytics.engines import PLACES, distinct_rows, exact_sum
 from rc_analytics.errors import InputError, first_line
 from rc_analytics.metrics.metric import (
     INVALID_SCORE,
@@ -17,6 +17,7 @@ from rc_analytics.tables import INTERNAL
 
 MISSING_OUTPUT = "missing output"
 
+_SAMPLE_ROWS = 1_000
 _RESULT = f"{INTERNAL}result"
 _OUTPUT, _ERROR, _REFERENCE = pl.col("output"), pl.col("error"), pl.col("reference")
 
@@ -26,6 +27,19 @@ def grade(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
     rows = rows.with_columns(
         _ERROR.fill_null(pl.when(_OUTPUT.is_null()).then(pl.lit(MISSING_OUTPUT)))
     )
+    read = dict.fromkeys(
+        ["output", "error", "reference", *(c for s in scorers.values() for c in s.columns)]
+    )
+    cases = rows.select(list(read))
+    sample = cases.head(_SAMPLE_ROWS)
+    if sample.n_unique() > sample.height / 2:
+        return rows.hstack(_outcomes(cases, scorers))
+    firsts, groups = distinct_rows(cases)  # labels repeat, and each case needs grading only once
+    return rows.hstack(_outcomes(cases[firsts], scorers)[groups])
+
+
+def _outcomes(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
+    given = rows.columns
     grades = [_grades(rows, column, scorer) for column, scorer in scorers.items()]
     rows = rows.with_columns(column for frame in grades for column in frame)
     status = (
@@ -35,7 +49,8 @@ def grade(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
         .then(pl.lit("ungraded"))
         .otherwise(pl.lit("scored"))
     )
-    return rows.with_columns(status=status, failure_kind=_failure_kinds(rows, scorers["quality"]))
+    kinds = _failure_kinds(rows, scorers["quality"])
+    return rows.with_columns(status=status, failure_kind=kinds).drop(given)
 
 
 def average_passes(receipts: pl.DataFrame, columns: list[str]) -> pl.DataFrame:

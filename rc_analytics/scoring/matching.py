@@ -1,6 +1,7 @@
 """Pairing each output with its item, and finding the ids that are repeated, unknown or absent."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import polars as pl
@@ -23,12 +24,8 @@ class Matcher:
 
         The outputs come in the order given, and after them the ones that are missing.
         """
-        if items["item_id"].hash().n_unique() < items.height:
-            self._refuse_repeated_item(items)
-        numbered = items.select("item_id").with_row_index(_ITEM)
-        found = outputs.select("item_id").join(numbered, "item_id", "left", maintain_order="left")
-        outputs = outputs.with_columns(found[_ITEM])
-        if found[_ITEM].has_nulls():
+        outputs = outputs.with_columns(self._positions(items, outputs["item_id"]))
+        if outputs[_ITEM].has_nulls():
             self._refuse_unknown_item(outputs)
 
         slots = outputs[PASS].cast(pl.Int64) * items.height + outputs[_ITEM]
@@ -37,14 +34,26 @@ class Matcher:
         if len(is_empty) - len(empty) < outputs.height:
             self._refuse_repeated_output(outputs)
 
-        items = items.drop(ROW).rechunk()
-        for rows in outputs.drop("item_id", ROW).iter_slices(_BATCH_ROWS):
-            yield self._complete(rows, items)
+        item_ids, content = items["item_id"], items.drop("item_id", ROW).rechunk()
+        outputs = outputs.drop(ROW)
+        for rows in outputs.iter_slices(_BATCH_ROWS):
+            yield self._complete(rows, content)
         for start in range(0, len(empty), _BATCH_ROWS):
             some = empty.slice(start, _BATCH_ROWS)
-            rows = outputs.drop("item_id", ROW).clear(len(some))
-            slot = {PASS: some // items.height, _ITEM: some % items.height}
-            yield self._complete(rows.with_columns(**slot), items)
+            item = some % items.height
+            slot = {PASS: some // items.height, _ITEM: item, "item_id": item_ids[item]}
+            yield self._complete(outputs.clear(len(some)).with_columns(**slot), content)
+
+    def _positions(self, items: pl.DataFrame, ids: pl.Series) -> pl.Series:
+        """Where each id stands among the items. Joining on hashes takes half the time."""
+        for seed in count():
+            numbered = items.select(pl.col("item_id").hash(seed)).with_row_index(_ITEM)
+            if numbered["item_id"].n_unique() == items.height:
+                break
+            self._refuse_repeated_item(items)  # if it returns, two ids only share a hash
+        hashes = ids.to_frame().lazy().select(pl.col("item_id").hash(seed))
+        found = hashes.join(numbered.lazy(), "item_id", "left", maintain_order="left")
+        return found.select(_ITEM).collect(engine="streaming").to_series()
 
     def _complete(self, rows: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
         return rows.drop(PASS, _ITEM).hstack(self._passes[rows[PASS]]).hstack(items[rows[_ITEM]])

@@ -22,9 +22,10 @@ from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.grading import average_passes, grade
 from rc_analytics.scoring.matching import Matcher
 from rc_analytics.scoring.partitions import Partitions
+from rc_analytics.scoring.references import with_references
 from rc_analytics.scoring.roster import Roster
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
-from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, free_names
+from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, REFERENCES, free_names
 
 MAX_RECEIPTS = 2_000_000_000
 
@@ -77,6 +78,7 @@ class _Run:
         self._roster = Roster(submission.candidates, self._outputs.locate)
         self._writer = partial(folders.TableWriter, folder, pool=pool)
         self._item_names: dict[str, str] = {}
+        self._has_references = False
         no_rows = {ROW: pl.Series(dtype=pl.Int64)}
         self._partitions = Partitions(
             scratch,
@@ -94,6 +96,7 @@ class _Run:
         receipts, scores = self._score(item_count)
 
         read = [name for name in self._item_names.values() if name in self._needed]
+        read += [REFERENCES] * self._has_references
         identity = tuple(sorted({*self._settings.identity_columns, *read}))
         return Manifest(
             **{**msgspec.structs.asdict(self._settings), "identity_columns": identity},
@@ -105,11 +108,13 @@ class _Run:
         """Store the items, and keep back only the columns that scoring needs."""
         count = 0
         for items in self._items:
+            items = with_references(items, self._items)
+            self._has_references |= REFERENCES in items.columns
             items = items.rename(self._name(items.columns, self._item_names, "item_"), strict=False)
             items = items.with_columns(pl.col("input").fill_null(""))
             self._check_references(items)
             writer.add(items.drop(ROW))
-            kept = {"item_id", "reference", ROW, *self._needed}
+            kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
             self._partitions.add("items", items.select(n for n in items.columns if n in kept))
             count += items.height
         if not count:
@@ -164,7 +169,7 @@ class _Run:
         return receipts.finish(), scores.finish()
 
     def _require_columns(self, given: list[str]) -> None:
-        available = [*ITEMS.schema, *OUTPUTS.schema, *given]
+        available = [*ITEMS.schema, REFERENCES, *OUTPUTS.schema, *given]
         for scorer in self._scorers.values():
             for name in (name for name in scorer.columns if name not in available):
                 problem = f"it reads the column {quoted(name)}, which is not among {listing(given)}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from rc_analytics.engines import distinct_rows
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.scoring.rows import ROW
@@ -25,13 +26,9 @@ class Roster:
     def enrol(self, outputs: pl.DataFrame) -> pl.DataFrame:
         """The outputs, with `PASS` in place of the candidate's id, label and repeat."""
         described = ["candidate_id", "candidate_label", "repeat"]
-        keys = [name for name in described if outputs[name].count()]
-        firsts = outputs.select(*described, ROW).unique(keys or None, keep="first").sort(ROW)
-        numbers = pl.Series(PASS, [self._number(*first) for first in firsts.rows()], pl.UInt32)
-        known = firsts.select(*keys, numbers)
-        if keys:
-            outputs = outputs.join(known, on=keys, nulls_equal=True, maintain_order="left")
-        return outputs.with_columns([] if keys else numbers).drop(described)
+        firsts, groups = distinct_rows(outputs.select(described))
+        numbers = [self._number(*first) for first in outputs.select(*described, ROW)[firsts].rows()]
+        return outputs.drop(described).with_columns(pl.Series(PASS, numbers, pl.UInt32)[groups])
 
     def passes(self) -> pl.DataFrame:
         """The candidate and repeat of each `PASS`, in order. A silent candidate has one too."""

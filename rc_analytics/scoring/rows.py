@@ -14,6 +14,7 @@ ROW = f"{INTERNAL}row"
 """Each row's number across all of its table's sources, from which an error finds its line."""
 
 _USER = f"{INTERNAL}user:"
+"""Starts the name of a user's column, until all are known and can be given final names."""
 
 # `0,25` has one reading. `1,250` has two, and is refused.
 _DECIMAL_COMMA = r"^(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)$"
@@ -26,11 +27,6 @@ _FIXES = {
 def user_columns(columns: Sequence[str]) -> dict[str, str]:
     """The user's own columns: each one's header, by the name that it travels under."""
     return {name: name.removeprefix(_USER) for name in columns if name.startswith(_USER)}
-
-
-def travelling(header: str) -> str:
-    """The name of a user's column until all are known and can be given their final names."""
-    return _USER + header
 
 
 class Rows:
@@ -72,7 +68,7 @@ class Rows:
             [
                 *(self._typed(c, ours.get(c), source, numbers) for c in self._table.columns),
                 numbers,
-                *(_plain(values).alias(travelling(header)) for header, values in given.items()),
+                *(_plain(values).alias(_USER + header) for header, values in given.items()),
             ]
         )
         for column in self._table.columns:
@@ -94,7 +90,7 @@ class Rows:
             problem = f"the column {column.name} holds {values.dtype}, which is not text"
             raise InputError(source.name, problem, "convert it to text") from None
         if column.kind == "id":
-            return text if source.exact_ids else _trimmed(text)
+            return text if source.exact_ids else text.str.strip_chars()
         if column.name == "error":
             return text.set(text.str.contains(r"^\s*(?i:false)?\s*$"), None)
         if source.has_nulls or column.name == "input":
@@ -142,10 +138,6 @@ class Rows:
         if not any(column.name in any_of for column in self._table.match(headers).values()):
             problem = f"there is no column {any_of[0]}; the columns are {listing(headers)}"
             raise InputError(place, problem, f"add it, or rename a column to {any_of[0]}")
-
-
-def _trimmed(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars()
 
 
 def _plain(values: pl.Series) -> pl.Series:

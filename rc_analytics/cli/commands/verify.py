@@ -1,9 +1,14 @@
 """`rca verify`."""
 
-from rc_analytics.cli.console import EvidencePath, Format, show, working
+import click
+
+from rc_analytics.cli.console import format_option, show, working
 
 
-def verify(evidence: EvidencePath, style: Format = "text") -> int:
+@click.command("verify")
+@click.argument("evidence")
+@format_option()
+def command(evidence: str, style: str) -> int:
     """Check evidence's digests, and score its outputs again.
 
     Exit 0: all agrees. 2: something was changed. 1: error.
@@ -13,9 +18,9 @@ def verify(evidence: EvidencePath, style: Format = "text") -> int:
       rca verify run
     """
     from rc_analytics.render.decision import verification_report
-    from rc_analytics.scoring.verify import verify as verify_evidence
+    from rc_analytics.scoring.verify import verify
 
     with working("Verifying"):
-        result = verify_evidence(evidence)
+        result = verify(evidence)
     show(style, lambda: verification_report(result), result.to_dict)
     return result.exit_code

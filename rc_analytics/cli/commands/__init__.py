@@ -1,0 +1,1 @@
+"""A module for each command: its `command`, and its own `report_error` if it needs one."""

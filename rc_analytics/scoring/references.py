@@ -1,0 +1,31 @@
+"""Items with several acceptable references."""
+
+import polars as pl
+
+from rc_analytics.errors import InputError
+from rc_analytics.evidence.folder import as_text
+from rc_analytics.scoring.rows import ROW, Rows, user_columns
+from rc_analytics.tables import REFERENCES, spelling
+
+_TEXT = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+_LIST_OF_TEXTS = rf"^\s*(?:\[\s*(?:(?:{_TEXT}|null)\s*(?:,\s*(?:{_TEXT}|null)\s*)*)?\]\s*)?$"
+
+
+def with_references(items: pl.DataFrame, rows: Rows) -> pl.DataFrame:
+    """The items, with any `references` column as a list that starts with their `reference`."""
+    headers = user_columns(items.columns)
+    given = next((name for name, header in headers.items() if spelling(header) == REFERENCES), None)
+    if given is None:
+        return items
+    listed = items[given]
+    if listed.dtype != pl.List(pl.String):
+        text = as_text(listed)
+        for row in items[ROW].filter(~text.str.contains(_LIST_OF_TEXTS)).head(1):
+            fix = 'write it as ["one", "another"], or rename the column if it means something else'
+            raise InputError(rows.locate(row), "references is not a list of texts", fix)
+        listed = text.set(~text.str.contains(r"\S"), None).str.json_decode(pl.List(pl.String))
+    every = pl.concat_list("reference", pl.lit(listed).fill_null([]))
+    references = every.list.drop_nulls().list.unique(maintain_order=True)
+    return items.drop(given).with_columns(
+        references.alias(REFERENCES), reference=references.list.first()
+    )

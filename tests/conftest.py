@@ -1,0 +1,53 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from rc_analytics.cli.app import run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["RCA_DEBUG"] = "1"  # an unexpected exception fails the test, and is not just exit 1
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def rca(here, capsys):
+    """Run a command line in this process, in an empty working directory."""
+
+    def invoke(*arguments):
+        code = run([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """Conformance cases and public data sets, which are not ours to commit."""
+    folder = Path(os.environ.get("RCA_TEST_MATERIAL", Path(__file__).parents[2] / "shared"))
+    if not folder.is_dir():
+        pytest.skip("set RCA_TEST_MATERIAL to the folder of conformance cases and public data")
+    return folder
