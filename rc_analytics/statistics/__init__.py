@@ -1,0 +1,1 @@
+"""Intervals and tests, from a few sums. Nothing here imports more than polars."""
