@@ -1,0 +1,128 @@
+"""Write a workload, given as JSON, into the working directory."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+BLOCK_ITEMS = 10_000
+LATIN = "aaabcdeeefghiiklmnnooprssttuw"
+MIXED = "aeinrstéèüñøабвгдежзиклмн的一是在人中あいうえお"
+LABELS = ["billing", "account", "technical", "shipping", "refund", "résiliation"]
+MIXED_LABELS = ["счёт", "账户", "technische störung", "配送", "devolución", "résiliation"]
+LANGUAGES = ["en", "es", "de", "fr", "pt", "ja", "zh", "ru"]
+
+
+class Maker:
+    """Each task is a method that returns references, and a function from error rate to outputs."""
+
+    def __init__(self, workload):
+        self.workload = workload
+        self.rng = np.random.default_rng(workload.seed)
+        letters = list(LATIN if workload.ascii else MIXED)
+        lengths = self.rng.integers(2, 10, 5_000)
+        self.words = pl.Series(["".join(self.rng.choice(letters, n)) for n in lengths])
+
+    def pick(self, values, count):
+        return pl.Series(values)[self.rng.integers(len(values), size=count)]
+
+    def chance(self, rate, count):
+        return pl.Series(self.rng.random(count) < rate)
+
+    def spoil(self, values, rate, others):
+        wrong = self.chance(rate, len(values))
+        return self.pick(others, len(values)).zip_with(wrong, values)
+
+    def phrases(self, count, length):
+        return joined(self.pick(self.words, count * length), np.full(count, length))
+
+    def classify(self, count):
+        labels = LABELS if self.workload.ascii else MIXED_LABELS
+        truths = self.pick(labels, count)
+        return truths, lambda rate: self.spoil(truths.str.to_titlecase(), rate, labels)
+
+    def summarize(self, count, shortest=30, longest=90):
+        lengths = self.rng.integers(shortest, longest + 1, count)
+        words = self.pick(self.words, lengths.sum())
+        return joined(words, lengths), lambda rate: joined(
+            self.spoil(words, rate, self.words), lengths
+        )
+
+    def translate(self, count):
+        return self.summarize(count, 10, 30)
+
+    def extract(self, count):
+        values = {
+            "vendor": '"' + self.phrases(count, 1) + '"',
+            "total": pl.Series(self.rng.integers(100_000, size=count) / 100).round(2).cast(str),
+            "quantity": self.pick(range(2, 10), count).cast(str),
+            "paid": self.pick(["true", "false"], count),
+            "city": '"' + self.phrases(count, 1) + '"',
+            "note": '"' + self.phrases(count, 3) + '"',
+        }
+        endings = ['": ']
+        if self.workload.messy:
+            endings += [f'_{word}": ' for word in self.words[:30]] + [None] * 8  # None: no such key
+        keys = {name: f'"{name}' + self.pick(endings, count) for name in values}
+        keys["vendor"] = keys["vendor"].fill_null('"vendor": ')
+
+        def outputs(rate):
+            texts = objects(keys[k] + self.spoil(values[k], rate, ['"?"']) for k in reversed(keys))
+            cut = self.chance(0.02 if self.workload.messy else 0, count)
+            return texts.str.head(-5).zip_with(cut, texts)
+
+        return objects(keys[name] + values[name] for name in keys), outputs
+
+    def block(self, start, count, error_rates):
+        ids = "case-" + pl.int_range(start, start + count, eager=True).cast(str).str.zfill(8)
+        references, answer = getattr(self, self.workload.task)(count)
+        items = {
+            "item_id": ids,
+            "input": self.phrases(count, 20),
+            "reference": references,
+            "language": self.pick(LANGUAGES, count),
+        }
+        outputs = [
+            {
+                "candidate_id": name,
+                "item_id": ids,
+                "output": answer(rate),
+                "latency_ms": self.rng.integers(100, 901, count),
+                "cost_usd": self.rng.integers(1_000, size=count) / 1e6,
+            }
+            for name, rate in error_rates.items()
+        ]
+        return pl.DataFrame(items), pl.concat(map(pl.DataFrame, outputs))
+
+
+def joined(words, lengths):
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, words.to_arrow())).list.join(" ")
+
+
+def objects(members):
+    inside = pl.concat_str(list(members), separator=", ", ignore_nulls=True)
+    return pl.select("{" + inside + "}").to_series()
+
+
+def write(workload):
+    maker = Maker(workload)
+    names = ["base", "head", *(f"other-{n}" for n in range(2, workload.candidates))]
+    error_rates = {name: 0.05 + 0.03 * number for number, name in enumerate(names)}
+    size = workload.items if workload.shuffled else BLOCK_ITEMS
+    with Path("items.csv").open("wb") as table, Path("outputs.jsonl").open("wb") as lines:
+        for start in range(0, workload.items, size):
+            items, outputs = maker.block(start, min(size, workload.items - start), error_rates)
+            items.write_csv(table, include_header=not start)
+            outputs[maker.rng.permutation(outputs.height)].write_ndjson(lines)
+    unset = dict.fromkeys(["prompt", "system_prompt", "source_revision", "endpoint_revision"])
+    declared = {name: {"provider": "bench", "model": name, "params": {}, **unset} for name in names}
+    Path("configurations.json").write_text(json.dumps(declared))
+
+
+if __name__ == "__main__":
+    write(SimpleNamespace(**json.loads(sys.argv[1])))
