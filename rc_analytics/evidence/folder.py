@@ -18,7 +18,7 @@ from rc_analytics.errors import InputError, WriteError
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manifest
 from rc_analytics.files import reading, writing
 
-PART_BYTES = 48 << 20
+PART_BYTES = 32 << 20
 
 
 def new_draft(beside: Path | None = None) -> Path:

@@ -21,7 +21,8 @@ from rc_analytics.files import reading, writing
 if TYPE_CHECKING:
     import duckdb
 
-CHUNK_BYTES = 12 << 20
+BLOCK_BYTES = 256 << 10
+BLOCKS_PER_CHUNK = 48
 MAX_ROW_BYTES = 256 << 20
 
 _own = threading.local()
@@ -36,38 +37,41 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         yield cast(BinaryIO, file)
 
 
-def read_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
+def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
     """The file as UTF-8 with no byte-order mark, cut only after a line feed."""
     with opened(path) as file:
+        blocks = _cut(file, path)
         if encoding:
-            text = io.TextIOWrapper(file, encoding, newline="")
-            chunks = (chunk.encode() for chunk in _cut(text, path))
-        else:
-            chunks = _cut(file, path)
-        for first in islice(chunks, 1):
+            blocks = map(str.encode, _cut(io.TextIOWrapper(file, encoding, newline=""), path))
+        for first in islice(blocks, 1):
             yield first.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
+        yield from blocks
+
+
+def in_chunks(blocks: Iterator[bytes]) -> Iterator[list[bytes]]:
+    """Blocks are small, so that their memory is reused. A chunk has enough to be worth a query."""
+    while chunk := list(islice(blocks, BLOCKS_PER_CHUNK)):
+        yield chunk
 
 
 def _cut(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:
-    while chunk := file.read(CHUNK_BYTES):
+    while block := file.read(BLOCK_BYTES):
         rest_of_line = file.readline(MAX_ROW_BYTES)
         if len(rest_of_line) == MAX_ROW_BYTES:
             problem = f"a line is over the limit of {MAX_ROW_BYTES >> 20} MiB"
             raise InputError(path, problem, "end each row with a line feed")
-        chunk += rest_of_line  # grows in place, where a new sum would copy it
-        yield chunk
+        yield block + rest_of_line
 
 
-def parse_chunk(function: str, options: str, *content: bytes) -> pl.DataFrame | None:
-    """What a DuckDB reader makes of `content`, or None if it refuses any of it."""
+def parse_chunk(function: str, options: str, chunk: list[bytes]) -> pl.DataFrame | None:
+    """What a DuckDB reader makes of a chunk, or None if it refuses any of it."""
     import duckdb
 
     with writing(Path(tempfile.gettempdir())):
         if not hasattr(_own, "scratch"):  # reused by this thread, and removed when it ends
             _own.scratch = tempfile.NamedTemporaryFile(prefix=".rca-")  # noqa: SIM115
         _own.scratch.seek(0)
-        _own.scratch.writelines(content)
+        _own.scratch.writelines(chunk)
         _own.scratch.truncate()
     query = f"from {function}({literal(_own.scratch.name)}, hive_partitioning = false, {options})"
     try:

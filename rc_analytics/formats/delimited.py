@@ -19,13 +19,14 @@ import polars as pl
 
 from rc_analytics.engines import in_parallel, literal
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.formats.chunks import CHUNK_BYTES, MAX_ROW_BYTES, opened, parse_chunk, read_chunks
+from rc_analytics.formats.chunks import MAX_ROW_BYTES, in_chunks, opened, parse_chunk, read_blocks
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _BATCH_ROWS = 20_000
+_REGULAR_ROW_BYTES = 2 << 20
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -178,34 +179,38 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
         yield None
         return
     try:
-        chunks = read_chunks(file.path, file.encoding)
-        first = next(chunks)
-        head = re.match(rb"(?:[^\r\n]*+(\r\n|\r|\n|\Z)){%d}" % file.header_line, first)
-        assert head
-        new_line = (head[1] or b"\n").decode().encode("unicode_escape").decode()
+        blocks = read_blocks(file.path, file.encoding)
+        first = next(blocks)
+        head = re.match(rb"(?:[^\r\n]*+(\r\n|\r|\n)){%d}" % file.header_line, first)
+        if not head:
+            yield None
+            return
+        new_line = head[1].decode().encode("unicode_escape").decode()
         options = f"""
             auto_detect = false, header = false, columns = {dict.fromkeys(schema, "varchar")},
             delim = {literal(file.separator)}, quote = '"', escape = '"', new_line = '{new_line}',
-            nullstr = chr(65535), max_line_size = {CHUNK_BYTES}, buffer_size = {4 * CHUNK_BYTES}"""
-        body = _whole_rows(chain([first[head.end() :]], chunks))
-        yield from in_parallel(partial(parse_chunk, "read_csv", options), body)
+            nullstr = chr(65535), max_line_size = {_REGULAR_ROW_BYTES},
+            buffer_size = {_REGULAR_ROW_BYTES}"""
+        chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks)))
+        yield from in_parallel(partial(parse_chunk, "read_csv", options), chunks)
     except UnicodeError:
         yield None
 
 
-def _whole_rows(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _whole_rows(chunks: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
     """Move each cut back out of a quoted cell. A stray quote can fool this, but not DuckDB."""
     rest = b""
-    for chunk in chunks:
-        chunk = rest + chunk if rest else chunk
-        end = len(chunk)
-        is_open = b'"' in chunk and chunk.count(b'"') % 2
-        while is_open and end:
-            start = chunk.rfind(b"\n", 0, end - 1) + 1
-            is_open ^= chunk.count(b'"', start, end) % 2
-            end = start
-        end = end or len(chunk)
-        yield chunk[:end]
-        rest = chunk[end:]
+    for blocks in chunks:
+        chunk, rest = [rest, *blocks], b""
+        if sum(block.count(b'"') for block in chunk if b'"' in block) % 2:
+            last = chunk.pop()
+            end, is_open = len(last), 1
+            while is_open and end:
+                start = last.rfind(b"\n", 0, end - 1) + 1
+                is_open ^= last.count(b'"', start, end) % 2
+                end = start
+            end = len(last) if is_open else end
+            chunk, rest = [*chunk, last[:end]], last[end:]
+        yield chunk
     if rest:
-        yield rest
+        yield [rest]

@@ -5,9 +5,9 @@ fault. DuckDB reads a chunk many times faster, and is used wherever it must give
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import polars as pl
 from rc_analytics.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
-from rc_analytics.formats.chunks import opened, parse_chunk, read_chunks
+from rc_analytics.formats.chunks import in_chunks, opened, parse_chunk, read_blocks
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
@@ -62,7 +62,7 @@ def _list_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
 
 
 def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
-    def read(numbered: tuple[int, bytes]) -> pl.DataFrame:
+    def read(numbered: tuple[int, list[bytes]]) -> pl.DataFrame:
         number, chunk = numbered
         try:
             return _regular_rows(chunk, table)
@@ -71,24 +71,29 @@ def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
         try:
             return _frame(_rows(chunk, path, first_line=1), table)
         except InputError:  # now it is worth counting the lines before this chunk
-            before = sum(earlier.count(b"\n") for earlier in islice(read_chunks(path), number))
+            earlier = chain.from_iterable(islice(in_chunks(read_blocks(path)), number))
+            before = sum(block.count(b"\n") for block in earlier)
             return _frame(_rows(chunk, path, first_line=before + 1), table)
 
-    return in_parallel(read, enumerate(read_chunks(path)))
+    return in_parallel(read, enumerate(in_chunks(read_blocks(path))))
+
+
+def _lines(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, with their numbers."""
+    lines = enumerate(chain.from_iterable(map(bytes.splitlines, blocks)), start=first_line)
+    return ((number, line) for number, line in lines if line.strip())
 
 
 def _locate(path: Path, row: int) -> str:
-    lines = (line for chunk in read_chunks(path) for line in chunk.splitlines())
-    filled = (number for number, line in enumerate(lines, start=1) if line.strip())
-    return f"{path}, line {next(islice(filled, row, None))}"
+    number, _ = next(islice(_lines(read_blocks(path)), row, None))
+    return f"{path}, line {number}"
 
 
-def _rows(chunk: bytes, path: Path, first_line: int) -> list[dict[str, Any]]:
+def _rows(chunk: list[bytes], path: Path, first_line: int) -> list[dict[str, Any]]:
     rows = []
-    for number, line in enumerate(chunk.splitlines(), start=first_line):
-        if line.strip():
-            row = _parse(decode(line, path, first_line=number, fix=_SAVE_AS_UTF8), path, number)
-            rows.append(_require_object(row, f"{path}, line {number}"))
+    for number, line in _lines(chunk, first_line):
+        row = _parse(decode(line, path, first_line=number, fix=_SAVE_AS_UTF8), path, number)
+        rows.append(_require_object(row, f"{path}, line {number}"))
     return rows
 
 
@@ -137,18 +142,18 @@ def _typed(encoded: pl.Series) -> pl.Series:
     return _unquoted(encoded)
 
 
-def _regular_rows(chunk: bytes, table: Table) -> pl.DataFrame:
+def _regular_rows(chunk: list[bytes], table: Table) -> pl.DataFrame:
     # The first lines nearly always show every key. If they do not, all of the lines will.
-    for sample in (chunk[: chunk.find(b"\n", _SAMPLE_BYTES) + 1 or None], chunk):
+    for sample in ([chunk[0][: chunk[0].find(b"\n", _SAMPLE_BYTES) + 1 or None]], chunk):
         kinds = _kinds(sample, table)
         unseen = (
             {} if "error" in (c.name for c in table.match(kinds).values()) else {"error": _TEXT}
         )
         kinds |= unseen  # one timeout in a million should not cost a second pass
         lead = [msgspec.json.encode({k: v[n] for k, v in kinds.items()}) + b"\n" for n in (0, 1)]
-        options = f"""format = 'newline_delimited', records = true, sample_size = 2,
-            map_inference_threshold = -1, maximum_object_size = {max(len(chunk), 1 << 24)}"""
-        rows = parse_chunk("read_json", options, *lead, chunk)
+        options = """format = 'newline_delimited', records = true, sample_size = 2,
+            map_inference_threshold = -1"""
+        rows = parse_chunk("read_json", options, [*lead, *chunk])
         if rows is None or rows.columns != list(kinds):
             continue
         columns = [_checked(column[2:], kinds[column.name], chunk) for column in rows]
@@ -156,29 +161,30 @@ def _regular_rows(chunk: bytes, table: Table) -> pl.DataFrame:
     raise _IrregularError
 
 
-def _kinds(sample: bytes, table: Table) -> dict[str, _Kind]:
+def _kinds(sample: list[bytes], table: Table) -> dict[str, _Kind]:
+    rows = chain.from_iterable(map(_decode_lines, sample))
     try:
-        rows = _decode_lines(sample)
+        examples = {key: value for row in rows for key, value in row.items()}
     except (ValueError, RecursionError, msgspec.DecodeError):
         raise _IrregularError from None
-    examples = {key: value for row in rows for key, value in row.items()}
     kinds = {key: _TEXT if isinstance(value, str) else _ANY for key, value in examples.items()}
     ours = table.match(examples)
     return kinds | {key: _NUMBER if column.is_number else _TEXT for key, column in ours.items()}
 
 
-def _checked(column: pl.Series, kind: _Kind, chunk: bytes) -> pl.Series:
+def _checked(column: pl.Series, kind: _Kind, chunk: list[bytes]) -> pl.Series:
     """The column, unless DuckDB changed a value in it: `1.50` to `1.5`, or `true` to 1."""
     if kind is _ANY:
         return _typed(column).alias(column.name)
+    # Each test is far cheaper than the one after it, and seldom leaves that anything to do.
     if kind is _NUMBER:
-        suspects, written = (column == 0) | (column == 1), "[tf]"
+        suspects, written = column.is_in([0.0, 1.0]), "true|false"
     else:
-        # Comparing is far cheaper than matching, and leaves few values to match.
         numeric = column.filter((column >= "-") & (column < ":") | (column == "NaN"))
-        suspects, written = numeric.str.contains(r"^-?\d+[.e]|NaN"), r"(-?\d+[.eE]|N)"
+        suspects, written = numeric.str.contains(r"^-?\d+[.e]|NaN"), r"-?\d+[.eE]|NaN"
     if suspects.any():
         key = pl.escape_regex(msgspec.json.encode(column.name).decode())
-        if pl.Series([chunk]).cast(pl.String).str.contains(rf"{key}\s*:\s*{written}").item():
+        text = pl.Series(chunk).cast(pl.String)
+        if text.filter(text.str.contains(written)).str.contains(rf"{key}\s*:\s*({written})").any():
             raise _IrregularError
     return column

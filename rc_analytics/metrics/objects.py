@@ -15,7 +15,6 @@ from rc_analytics.metrics.metric import MALFORMED_OUTPUT, UNUSABLE_REFERENCE, Re
 Object = dict[str, Any]
 
 _COUNTS = pl.Schema(dict.fromkeys(["matched", "output_keys", "reference_keys"], pl.Int32))
-_ABSENT = object()
 _decode = msgspec.json.Decoder(dict).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -73,33 +72,39 @@ def _graded(output: pl.Expr, reference: pl.Expr, score: pl.Expr, usable: pl.Expr
 
 
 def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
-    matched: list[int] = []
-    output_keys: list[int | None] = []
-    reference_keys: list[int | None] = []
-    parsed = (map(parse_object, texts.to_list()) for texts in (outputs, references))
-    for got, wanted in zip(*parsed, strict=True):
-        matched.append(_matches(got, wanted) if got and wanted else 0)
-        output_keys.append(None if got is None else len(got))
-        reference_keys.append(None if wanted is None else len(wanted))
-    return pl.DataFrame([matched, output_keys, reference_keys], _COUNTS, orient="col")
+    order = references.hash().arg_sort()  # so that a reference is parsed once for its candidates
+    counts: list[int | None] = []
+    previous, wanted = None, None
+    for output, reference in zip(
+        outputs[order].to_list(), references[order].to_list(), strict=True
+    ):
+        if reference != previous:
+            previous, wanted = reference, parse_object(reference)
+        got = parse_object(output)
+        counts += (
+            _matches(got, wanted) if got and wanted else 0,
+            None if got is None else len(got),
+            None if wanted is None else len(wanted),
+        )
+    columns = [counts[start :: len(_COUNTS)] for start in range(len(_COUNTS))]
+    return pl.DataFrame(columns, _COUNTS, orient="col")[order.arg_sort()]
 
 
 def _matches(got: Object, wanted: Object) -> int:
     count = 0
     try:
         for key, value in wanted.items():
-            given = got.get(key, _ABSENT)
-            # Equal texts, and equal numbers of one type, need no closer look.
-            if given == value and (
-                type(given) is type(value) in _PLAIN or same_value(given, value)
-            ):
-                count += 1
+            if key in got and (given := got[key]) == value:
+                # Python's `==` is JSON's, unless it has let true stand for 1 somewhere.
+                count += (
+                    type(value) is str
+                    or given is value
+                    or type(given) is type(value) is float
+                    or same_value(given, value)
+                )
     except RecursionError:
         return 0
     return count
-
-
-_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def _each(test: Callable[[str], bool]) -> Callable[[pl.Expr], pl.Expr]:

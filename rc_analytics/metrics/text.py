@@ -45,7 +45,8 @@ def _spaced_words(text: pl.Expr) -> pl.Expr:
 
 def _beyond_latin(texts: pl.Series, also: str = "") -> pl.Series:
     """The rows that normalising could change. It is slow, and most texts do not need it."""
-    return texts.str.contains(rf"[\x{{300}}-\x{{10FFFF}}{also}]").arg_true()
+    rows = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
+    return rows.filter(texts[rows].str.contains(rf"[\x{{300}}-\x{{10FFFF}}{also}]"))
 
 
 def _composed(texts: pl.Series) -> pl.Series:

@@ -7,12 +7,13 @@ from typing import Any
 import polars as pl
 
 from rc_analytics.errors import InputError, quoted
+from rc_analytics.evidence.folder import frame_bytes
 from rc_analytics.scoring.roster import PASS
 from rc_analytics.scoring.rows import ROW, Rows
 from rc_analytics.tables import INTERNAL
 
 _ITEM = f"{INTERNAL}item"
-_BATCH_ROWS = 250_000
+_BATCH_BYTES = 12 << 20
 
 
 class Matcher:
@@ -24,25 +25,28 @@ class Matcher:
 
         The outputs come in the order given, and after them the ones that are missing.
         """
-        outputs = outputs.with_columns(self._positions(items, outputs["item_id"]))
-        if outputs[_ITEM].has_nulls():
-            self._refuse_unknown_item(outputs)
-
-        slots = outputs[PASS].cast(pl.Int64) * items.height + outputs[_ITEM]
+        positions = self._positions(items, outputs["item_id"])
+        if positions.has_nulls():
+            self._refuse_unknown_item(outputs.filter(positions.is_null()))
+        slots = outputs[PASS].cast(pl.Int64) * items.height + positions
         is_empty = pl.repeat(True, self._passes.height * items.height, eager=True)
         empty = is_empty.scatter(slots, False).arg_true()
         if len(is_empty) - len(empty) < outputs.height:
             self._refuse_repeated_output(outputs)
 
-        item_ids, content = items["item_id"], items.drop("item_id", ROW).rechunk()
-        outputs = outputs.drop(ROW)
-        for rows in outputs.iter_slices(_BATCH_ROWS):
-            yield self._complete(rows, content)
-        for start in range(0, len(empty), _BATCH_ROWS):
-            some = empty.slice(start, _BATCH_ROWS)
-            item = some % items.height
-            slot = {PASS: some // items.height, _ITEM: item, "item_id": item_ids[item]}
-            yield self._complete(outputs.clear(len(some)).with_columns(**slot), content)
+        content, outputs = items.drop("item_id", ROW).rechunk(), outputs.drop(ROW)
+        row_bytes = sum(frame_bytes(rows) / max(rows.height, 1) for rows in (content, outputs))
+        size = int(_BATCH_BYTES / row_bytes) + 1
+        for start in range(0, outputs.height, size):
+            yield self._complete(outputs.slice(start, size), content[positions.slice(start, size)])
+        for start in range(0, len(empty), size):
+            slots = empty.slice(start, size)
+            absent = {
+                PASS: slots // items.height,
+                "item_id": items["item_id"][slots % items.height],
+            }
+            rows = outputs.clear(len(slots)).with_columns(**absent)
+            yield self._complete(rows, content[slots % items.height])
 
     def _positions(self, items: pl.DataFrame, ids: pl.Series) -> pl.Series:
         """Where each id stands among the items. Joining on hashes takes half the time."""
@@ -55,8 +59,8 @@ class Matcher:
         found = hashes.join(numbered.lazy(), "item_id", "left", maintain_order="left")
         return found.select(_ITEM).collect(engine="streaming").to_series()
 
-    def _complete(self, rows: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
-        return rows.drop(PASS, _ITEM).hstack(self._passes[rows[PASS]]).hstack(items[rows[_ITEM]])
+    def _complete(self, outputs: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
+        return outputs.drop(PASS).hstack(self._passes[outputs[PASS]]).hstack(items)
 
     def _refuse_repeated_item(self, items: pl.DataFrame) -> None:
         for first, second in _first_repeat(items, "item_id"):
@@ -66,16 +70,14 @@ class Matcher:
                 self._item_rows.locate(second[ROW]), problem, "give each item its own id"
             )
 
-    def _refuse_unknown_item(self, outputs: pl.DataFrame) -> None:
-        row, item_id = (
-            outputs.filter(pl.col(_ITEM).is_null()).select(ROW, "item_id").sort(ROW).row(0)
-        )
+    def _refuse_unknown_item(self, unknown: pl.DataFrame) -> None:
+        row, item_id = unknown.select(ROW, "item_id").sort(ROW).row(0)
         problem = f"the id {quoted(item_id)} is not an item of {self._item_rows.name}"
         fix = "add the item, or correct the id; ids are text, so 7 and 007 differ"
         raise InputError(self._output_rows.locate(row), problem, fix)
 
     def _refuse_repeated_output(self, outputs: pl.DataFrame) -> None:
-        for first, second in _first_repeat(outputs, PASS, _ITEM):
+        for first, second in _first_repeat(outputs, PASS, "item_id"):
             name = self._passes["candidate_id"][first[PASS]]
             earlier = self._output_rows.locate(first[ROW])
             problem = f"{quoted(name)} answered {quoted(first['item_id'])} already, at {earlier}"
