@@ -1,72 +1,164 @@
-"""The registry of metrics. A new one is a function and a line here."""
+"""The registry of metrics. A new one is a `Metric` in its family's module, and a name here."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
 from typing import Any
+
+import polars as pl
 
 from rc_analytics.documents import parse_object
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.metrics import objects, text
-from rc_analytics.metrics.metric import Metric, Scorer, Signature
-from rc_analytics.tables import RESERVED
+from rc_analytics.metrics.metric import EXTRACTIONS, Metric, Scorer, Signature
+from rc_analytics.tables import RESERVED, free_names
 
-MetricChoice = str | Mapping[str, Any] | Metric
+MetricChoice = str | Mapping[str, Any] | Metric | pl.Expr | Callable[..., Any]
 
-METRICS = {
-    metric.name: metric
-    for metric in (
-        Metric("exact_match", text.exact_match, zero_kind=text.near_miss),
-        Metric("similarity", text.similarity),
-        Metric("json_field_accuracy", objects.json_field_accuracy),
-        Metric("f1", objects.f1, references=objects.OBJECT_REFERENCES),
-    )
+_FAMILIES = {
+    "numbers": ["numeric"],
+    "supplied": ["supplied"],
 }
 
 
+class _Registry(UserDict[str, Any]):
+    """Metrics by name. A family's module is imported only when a run uses it."""
+
+    def __getitem__(self, name: str) -> Metric:
+        entry = self.data[name]
+        if isinstance(entry, str):
+            entry = getattr(import_module(f"{__name__}.{entry}"), name.upper())
+        assert isinstance(entry, Metric)
+        return entry
+
+
+METRICS = _Registry(
+    {
+        metric.name: metric
+        for metric in (
+            Metric("exact_match", text.exact_match, zero_kind=text.near_miss),
+            Metric("similarity", text.similarity),
+            Metric("json_field_accuracy", objects.json_field_accuracy),
+            Metric("f1", objects.f1, references=objects.OBJECT_REFERENCES),
+        )
+    }
+    | {name: family for family, names in _FAMILIES.items() for name in names}
+)
+
+
 def register_metric(metric: Metric) -> Metric:
-    """Make a metric available by name in this process. A name is never replaced."""
-    METRICS[_named(metric).name] = metric
+    """Make a metric available by name in this process, to `verify` and `load` as well."""
+    own = _own(metric)
+    METRICS[own.name] = own
     return metric
 
 
-def choose(choices: MetricChoice | Sequence[MetricChoice]) -> list[Scorer]:
-    """Scorers for one or several choices: a name, a `Metric`, or options with a `name`."""
-    several = [choices] if isinstance(choices, str | Mapping | Metric) else choices
-    scorers = [_scorer(choice) for choice in several]
-    names = [scorer.signature.name for scorer in scorers]
-    if not names or len(set(names)) < len(names):
-        raise InputError("metric", "none is given, or one is given twice", "name each metric once")
-    return scorers
+def choose(
+    choices: MetricChoice | Sequence[MetricChoice],
+    extract: str | None = None,
+    extract_reference: str | None = None,
+) -> list[Scorer]:
+    """Scorers for one or several choices. No text in a choice makes this read a file or run code.
+
+    A choice is a name, a `Metric`, a function, an expression, or options with one of those as their
+    `name`, and perhaps a `label`. The extraction rules apply where a choice has none of its own.
+    """
+    several = (
+        choices if isinstance(choices, Sequence) and not isinstance(choices, str) else [choices]
+    )
+    rules = dict(zip(EXTRACTIONS, (extract, extract_reference), strict=True))
+    scorers = [_scorer(rules | as_options(choice)) for choice in several]
+    _refuse_shared_columns([scorer.signature.name for scorer in scorers])
+    for key, rule in rules.items():
+        if rule is not None and not any(key in scorer.signature.options for scorer in scorers):
+            raise InputError(key, "no metric here reads what it would extract", "leave it out")
+    further = [scorer.signature.name for scorer in scorers[1:]]
+    return [_under_final_name(scorer, further) for scorer in scorers]
 
 
 def current_scorer(signature: Signature) -> Scorer | None:
     """Today's scorer for a stored signature, or None if its scores must be taken as stored."""
-    metric = METRICS.get(signature.name)
-    if metric is None or metric.version < signature.version:
+    metric = METRICS.get(signature.metric or signature.name)
+    if metric is None or not metric.repeatable or metric.version < signature.version:
         return None
-    return metric.configure(signature.options)
+    if metric.version == signature.version and metric.code != signature.code:
+        return None
+    return metric.configure(signature.options, signature.name)
 
 
-def _scorer(choice: MetricChoice) -> Scorer:
-    if isinstance(choice, Metric):
-        return _named(choice).configure({})
-    if isinstance(choice, str):
-        is_json = choice.lstrip().startswith("{")
-        choice = parse_object(choice.encode(), "metric") if is_json else {"name": choice}
-    options = dict(choice)
-    name = str(options.pop("name", ""))
-    if name not in METRICS:
+def is_outdated(signature: Signature) -> bool:
+    """Whether a later version of the metric is here to score the outputs again."""
+    metric = METRICS.get(signature.metric or signature.name)
+    return metric is not None and metric.repeatable and signature.version < metric.version
+
+
+def as_options(choice: MetricChoice) -> dict[str, Any]:
+    if isinstance(choice, str) and choice.lstrip().startswith("{"):
+        return parse_object(choice.encode(), "metric")
+    return dict(choice) if isinstance(choice, Mapping) else {"name": choice}
+
+
+def _scorer(options: dict[str, Any]) -> Scorer:
+    named, label = options.pop("name", ""), options.pop("label", None)
+    if isinstance(named, Metric | pl.Expr) or callable(named):
+        metric = _own(named, label)
+    elif str(named) in METRICS:
+        metric = METRICS[named]
+    else:
         fix = f"choose one of {', '.join(METRICS)}"
-        raise InputError("metric", f"there is no metric called {quoted(name)}", fix)
-    return METRICS[name].configure(options)
+        raise InputError("metric", f"there is no metric called {quoted(named)}", fix)
+    if label not in (None, metric.name):
+        _refuse_unfit_name(str(label))
+    if options["extract_reference"] is not None:
+        metric = replace(metric, references=None)  # a reference is judged by what is found in it
+    return metric.configure(options, label)
 
 
-def _named(metric: Metric) -> Metric:
-    """The metric, if its name can stand for it alone, in evidence and as a column."""
-    place = f"metric {quoted(metric.name)}"
-    if METRICS.get(metric.name, metric) != metric or metric.name in RESERVED:
-        raise InputError(place, "the name is taken", "choose another name")
-    if not re.fullmatch(r"(?!(item|output|quality)(_|$))[a-z][a-z0-9_]*", metric.name):
-        fix = "use a-z, 0-9 and _, and do not start with item, output or quality"
-        raise InputError(place, "this cannot name a column of receipts", fix)
+def _own(given: Metric | pl.Expr | Callable[..., Any], label: str | None = None) -> Metric:
+    """A user's metric, with the digest of its code."""
+    from rc_analytics.metrics.custom import as_metric
+
+    if isinstance(given, Metric) and METRICS.get(given.name) == given:
+        return given
+    metric = as_metric(given, label)
+    if METRICS.get(metric.name) != metric:
+        _refuse_unfit_name(metric.name)
     return metric
+
+
+def _refuse_unfit_name(name: str) -> None:
+    """A name must stand for one metric alone, in evidence and as a column."""
+    place = f"metric {quoted(name)}"
+    if name in METRICS or name in RESERVED:
+        raise InputError(place, "the name is taken", "choose another name or label")
+    if not re.fullmatch(r"(?!(item|output|quality|corpus)(_|$))[a-z][a-z0-9_]*", name):
+        fix = "label it with a-z, 0-9 and _, not starting with item, output, quality or corpus"
+        raise InputError(place, "this cannot name a column of receipts", fix)
+
+
+def _refuse_shared_columns(names: list[str]) -> None:
+    if not names or len(set(names)) < len(names):
+        fix = 'name each metric once, or tell them apart with a "label" option'
+        raise InputError("metric", "none is given, or one is given twice", fix)
+    for name in names:
+        stem, _, ending = name.rpartition("_")
+        corpus = METRICS[stem].corpus if stem in names and stem in METRICS else None
+        if stem in names and ending in (
+            "reason",
+            "worst",
+            "best",
+            *(corpus.counts if corpus else ()),
+        ):
+            problem = f"the metric {stem} has a column of that name"
+            raise InputError(f"metric {quoted(name)}", problem, "choose another label")
+
+
+def _under_final_name(scorer: Scorer, further: list[str]) -> Scorer:
+    """A supplied column such as `quality` is renamed in the receipts, and must be read as that."""
+    signature = scorer.signature
+    if scorer.metric is None or scorer.metric.name != "supplied":
+        return scorer
+    [column] = free_names([signature.options["column"]], [], further, "output_").values()
+    return scorer.metric.configure(signature.options | {"column": column}, signature.name)

@@ -1,7 +1,7 @@
 """What a metric is, and the signature that says when two scores can be compared."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from rc_analytics.documents import convert
+from rc_analytics.tables import REFERENCES
 
 # Why an answered item has no score. The reason decides who bears the loss.
 NO_REFERENCE = "no_reference"
@@ -22,15 +23,28 @@ LEFT_OUT = (NO_REFERENCE, UNUSABLE_REFERENCE)
 MISSED = (MALFORMED_OUTPUT,)
 """The candidate's own fault, so a miss. Any other reason leaves the score unknown."""
 
+NO_ANSWER = "no_answer"
+"""The reply holds no answer. That is a score of 0, and this is its failure kind."""
+
+EXTRACTIONS = ("extract", "extract_reference")
+"""The options that every metric has: how to find the answer in an output, and in a reference."""
+
 
 class Signature(msgspec.Struct, frozen=True):
     name: str
+    """What the scores go by in columns, reports and policies: the metric's name, or its label."""
     options: dict[str, Any] = {}
     version: int = 1
+    metric: str | None = None
+    """The metric's own name, where `name` is a label."""
+    code: str | None = None
+    """A digest of the function behind a user's metric."""
 
     def __str__(self) -> str:
-        options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
-        return f"{self.name}({options})" if options else self.name
+        options = self.options | ({"code": self.code} if self.code else {})
+        listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        call = (self.metric or self.name) + (f"({listed})" if listed else "")
+        return f"{self.name}: {call}" if self.metric else call
 
 
 @dataclass(frozen=True)
@@ -42,13 +56,23 @@ class ReferenceRule:
     fix: str
 
 
+class Corpus(msgspec.Struct, frozen=True):
+    """A figure over many items that is not the mean of their scores."""
+
+    pool: Callable[[pl.LazyFrame, Mapping[str, Any]], pl.DataFrame]
+    """From receipts' `group`, `repeat` and counts, and the options, to each group and figure."""
+    counts: tuple[str, ...]
+    higher_is_better: bool = True
+
+
 @dataclass(frozen=True)
 class Metric:
     """A named way to score one output, from 0 to 1, higher being better.
 
     `function` takes an expression for each column that its positional parameters name, and its
     options as annotated keywords. It returns an elementwise expression: the score, or a struct of
-    `score`, `reason` (why there is none) and any counts to keep. Null means no score.
+    `score`, `reason` (why there is none) and any counts to keep. Null means no score. A `refusal`
+    in the struct stops the run with that problem, and names the row.
 
     Raise `version` whenever a score would change: older evidence is then scored again.
     """
@@ -59,20 +83,50 @@ class Metric:
     references: ReferenceRule | None = None
     zero_kind: Callable[[pl.Expr, pl.Expr], pl.Expr] | None = None
     """Names the failure kind of a zero from the output and reference; by default `scored_zero`."""
+    corpus: Corpus | None = None
+    repeatable: bool = True
+    """Whether stored outputs can be scored again."""
+    fix: str = "correct it"
+    """What to do about a refusal."""
+    code: str | None = None
+    """Set by the registry, for a user's metric."""
 
-    def configure(self, options: Mapping[str, Any]) -> "Scorer":
-        parameters = inspect.signature(self.function, eval_str=True).parameters.values()
-        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
-        columns = [pl.col(p.name) for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    @property
+    def parameters(self) -> tuple[list[inspect.Parameter], list[inspect.Parameter]]:
+        """Those that name columns, and those that are options."""
+        every = inspect.signature(self.function, eval_str=True).parameters.values()
+        options = [p for p in every if p.kind is p.KEYWORD_ONLY]
+        return [p for p in every if p not in options], options
+
+    def configure(self, options: Mapping[str, Any], label: str | None = None) -> "Scorer":
+        columns, keywords = self.parameters
         declared = msgspec.defstruct(
             "Options", map(_field, keywords), kw_only=True, forbid_unknown_fields=True
         )
         names = ", ".join(p.name for p in keywords)
         fix = f"its options are {names}" if names else "it takes no options"
-        place = f"metric {self.name}"
-        chosen = convert(options, declared, place, fix=fix, code="invalid_input")
-        signature = Signature(self.name, msgspec.to_builtins(chosen), self.version)
-        return Scorer(signature, self.function(*columns, **msgspec.structs.asdict(chosen)), self)
+        own = {key: value for key, value in options.items() if key not in EXTRACTIONS}
+        chosen = convert(own, declared, f"metric {self.name}", fix=fix, code="invalid_input")
+        arguments = (pl.col(p.name) for p in columns)
+        expression = self.function(*arguments, **msgspec.structs.asdict(chosen))
+
+        read = expression.meta.root_names()
+        applies = ("output" in read, "reference" in read or REFERENCES in read)
+        rules = {
+            key: options[key]
+            for key, is_read in zip(EXTRACTIONS, applies, strict=True)
+            if is_read and options.get(key) is not None
+        }
+        name = label or self.name
+        settled = msgspec.json.decode(msgspec.json.encode(chosen)) | rules  # as a manifest has them
+        signature = Signature(
+            name, settled, self.version, None if name == self.name else self.name, self.code
+        )
+        return Scorer(signature, expression, self, *(_extractor(rules.get(k)) for k in EXTRACTIONS))
+
+
+Extractor = Callable[[pl.Expr], pl.Expr]
+"""From texts to the answer in each, or null where there is none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +137,32 @@ class Scorer:
     expression: pl.Expr
     metric: Metric | None = None
     """None where the expression only repeats stored scores."""
+    extract: Extractor | None = None
+    extract_reference: Extractor | None = None
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(self.expression.meta.root_names()))
+
+
+def batched(grade: Callable[..., pl.DataFrame], *columns: pl.Expr, **fields: Any) -> pl.Expr:
+    """A metric's struct, from a function of one Series for each column to a frame of `fields`."""
+    schema = pl.Schema({"score": pl.Float64, **fields})
+
+    def struct(batch: Sequence[pl.Series]) -> pl.Series:
+        if batch[0].is_empty():
+            return schema.to_frame().to_struct()
+        return grade(*batch).select(schema.names()).cast(schema).to_struct()
+
+    return pl.map_batches(columns, struct, pl.Struct(schema), is_elementwise=True)
+
+
+def _extractor(rule: object) -> Extractor | None:
+    if rule is None:
+        return None
+    from rc_analytics.metrics.extraction import extractor
+
+    return extractor(str(rule))
 
 
 def _field(parameter: inspect.Parameter) -> tuple[str, Any, Any]:

@@ -1,25 +1,31 @@
 """From matched rows to receipts, and from the receipts of several passes to scores."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import polars as pl
 
 from rc_analytics.engines import PLACES, distinct_rows, exact_sum
-from rc_analytics.errors import InputError, first_line
+from rc_analytics.errors import InputError, first_line, quoted
 from rc_analytics.metrics.metric import (
     INVALID_SCORE,
+    LEFT_OUT,
     MALFORMED_OUTPUT,
     MISSING_SCORE,
+    NO_ANSWER,
     NO_REFERENCE,
+    UNUSABLE_REFERENCE,
+    Extractor,
     Scorer,
 )
-from rc_analytics.tables import INTERNAL
+from rc_analytics.tables import INTERNAL, REFERENCES
 
 MISSING_OUTPUT = "missing output"
 
 _SAMPLE_ROWS = 1_000
-_RESULT = f"{INTERNAL}result"
+_RESULT, _CASE = f"{INTERNAL}result", f"{INTERNAL}case"
 _OUTPUT, _ERROR, _REFERENCE = pl.col("output"), pl.col("error"), pl.col("reference")
+_SCORE, _REASON = pl.col("score"), pl.col("reason")
 
 
 def grade(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
@@ -27,30 +33,20 @@ def grade(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
     rows = rows.with_columns(
         _ERROR.fill_null(pl.when(_OUTPUT.is_null()).then(pl.lit(MISSING_OUTPUT)))
     )
-    read = dict.fromkeys(
-        ["output", "error", "reference", *(c for s in scorers.values() for c in s.columns)]
+    read = {"output", "error", "reference", REFERENCES}.union(
+        *(s.columns for s in scorers.values())
     )
-    cases = rows.select(list(read))
+    cases = rows.select(name for name in rows.columns if name in read)
     sample = cases.head(_SAMPLE_ROWS)
     if sample.n_unique() > sample.height / 2:
-        return rows.hstack(_outcomes(cases, scorers))
-    firsts, groups = distinct_rows(cases)  # labels repeat, and each case needs grading only once
-    return rows.hstack(_outcomes(cases[firsts], scorers)[groups])
-
-
-def _outcomes(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
-    given = rows.columns
-    grades = [_grades(rows, column, scorer) for column, scorer in scorers.items()]
-    rows = rows.with_columns(column for frame in grades for column in frame)
-    status = (
-        pl.when(_ERROR.is_not_null())
-        .then(pl.lit("error"))
-        .when(pl.col("quality").is_null())
-        .then(pl.lit("ungraded"))
-        .otherwise(pl.lit("scored"))
-    )
-    kinds = _failure_kinds(rows, scorers["quality"])
-    return rows.with_columns(status=status, failure_kind=kinds).drop(given)
+        outcomes = _outcomes(cases, scorers)
+    else:
+        firsts, groups = distinct_rows(cases)  # labels repeat, and a case needs grading only once
+        outcomes = _outcomes(cases[firsts], scorers)[groups]
+    for column, scorer in scorers.items():
+        if (refusals := f"{column}_refusal") in outcomes.columns:
+            _raise_refusal(rows, outcomes.drop_in_place(refusals), scorer)
+    return rows.hstack(outcomes)
 
 
 def average_passes(receipts: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
@@ -77,57 +73,152 @@ def average_passes(receipts: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
     )
 
 
-def _grades(rows: pl.DataFrame, column: str, scorer: Scorer) -> pl.DataFrame:
-    """A metric's columns. It is never shown an error, nor an item that lacks what it needs."""
-    excuse = (
-        pl.when(_ERROR.is_not_null())
+def _outcomes(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
+    answers = cache(lambda *extractors: _answers(rows, *extractors))  # metrics share their rules
+    columns: list[pl.Series] = []
+    for column, scorer in scorers.items():
+        found = answers(scorer.extract, scorer.extract_reference)
+        grades = _grades(rows, found, scorer)
+        if column == "quality":
+            kinds = _failure_kinds(rows, found, grades, scorer)
+        columns += grades.select(
+            _SCORE.alias(column),
+            pl.when(_SCORE.is_null()).then(_REASON).alias(f"{column}_reason"),
+            pl.exclude("score", "reason").name.prefix(f"{column}_"),
+        ).get_columns()
+    status = (
+        pl.when(rows["error"].is_not_null())
         .then(pl.lit("error"))
-        .when(_REFERENCE.is_null() & ("reference" in scorer.columns))
-        .then(pl.lit(NO_REFERENCE))
+        .when(pl.col("quality").is_null())
+        .then(pl.lit("ungraded"))
+        .otherwise(pl.lit("scored"))
     )
-    excuses = rows.select(excuse).to_series()
-    is_due = excuses.is_null()
-    try:
-        due = rows.filter(is_due)
-        result = due.with_columns(scorer.expression.alias(_RESULT))[_RESULT]
-        fields = result.struct.unnest() if result.dtype == pl.Struct else result.to_frame("score")
-        fields = fields.with_columns(pl.col("score").cast(pl.Float64).fill_nan(None))
-    except pl.exceptions.PolarsError as error:
-        problem = f"it could not be computed ({first_line(error)})"
-        raise InputError(f"metric {scorer.signature.name}", problem, "correct it") from error
-    if due.height < rows.height:
+    return pl.DataFrame(columns).with_columns(status=status, failure_kind=kinds)
+
+
+def _answers(
+    rows: pl.DataFrame, from_output: Extractor | None, from_reference: Extractor | None
+) -> pl.DataFrame:
+    """The rows, with the answer found in each text in place of the text."""
+    if from_output:
+        rows = rows.with_columns(output=from_output(_OUTPUT))
+    if from_reference and REFERENCES in rows.columns:
+        listed = _references(rows).list.eval(from_reference(pl.element())).list.drop_nulls()
+        return rows.with_columns(references=listed).with_columns(
+            reference=pl.col(REFERENCES).list.first()
+        )
+    return rows.with_columns(reference=from_reference(_REFERENCE)) if from_reference else rows
+
+
+def _references(rows: pl.DataFrame) -> pl.Expr:
+    only = pl.concat_list(_REFERENCE)
+    if REFERENCES not in rows.columns:
+        return only
+    return pl.when(pl.col(REFERENCES).list.len() > 0).then(REFERENCES).otherwise(only)
+
+
+def _grades(rows: pl.DataFrame, answers: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
+    """A metric's score, reason and counts for each row."""
+    needs_reference = not {"reference", REFERENCES}.isdisjoint(scorer.columns)
+    lacks_reference = answers["reference"].is_null() & needs_reference
+    is_error = rows["error"].is_not_null()
+    is_blank = answers["output"].is_null() & ~is_error
+
+    # Our metrics see a reply with no answer as an empty text, to say whether its reference is
+    # usable. Those that pool counts see an error so too, or failing would spare a candidate.
+    is_due = ~lacks_reference
+    if not (scorer.metric and scorer.metric.corpus):
+        is_due &= ~is_error
+    if scorer.signature.code:
+        is_due &= ~is_blank
+    due = answers.with_columns(
+        output=pl.when(is_error | is_blank).then(pl.lit("")).otherwise(_OUTPUT)
+    )
+    fields = (
+        _best(due.filter(is_due), scorer)
+        if needs_reference
+        else _fields(due.filter(is_due), scorer)
+    )
+    if fields.height < rows.height:
         positions = (is_due.cum_sum().cast(pl.Int64) - 1).set(~is_due, None)
         fields = fields.select(pl.all().gather(positions))
 
-    score = pl.col("score")
+    reason = (
+        pl.when(is_error)
+        .then(pl.lit("error"))
+        .when(lacks_reference & rows["reference"].is_null())
+        .then(pl.lit(NO_REFERENCE))
+        .when(lacks_reference)
+        .then(pl.lit(UNUSABLE_REFERENCE))
+        .when(pl.lit(is_blank) & ~_REASON.is_in(LEFT_OUT).fill_null(False))
+        .then(pl.lit(NO_ANSWER))
+        .otherwise(_REASON)
+    )
+    score = pl.when(_REASON.is_null()).then(_SCORE.clip(0, 1)).when(_REASON == NO_ANSWER).then(0.0)
+    return fields.with_columns(reason=reason).with_columns(score=score)
+
+
+def _best(rows: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
+    """The fields for each row's best reference, unless the metric takes them all at once."""
+    if REFERENCES in scorer.columns:
+        return _fields(rows.with_columns(references=_references(rows)), scorer)
+    if REFERENCES not in rows.columns:
+        return _fields(rows, scorer)
+    listed = rows.with_columns(reference=_references(rows)).drop(REFERENCES).with_row_index(_CASE)
+    pairs = listed.explode("reference")
+    fields = _fields(pairs, scorer).with_columns(pairs[_CASE])
+    merit = pl.when(_REASON.is_null()).then(_SCORE).when(~_REASON.is_in(LEFT_OUT)).then(-1.0)
+    if "refusal" in fields.columns:
+        merit = pl.when(pl.col("refusal").is_null()).then(merit).otherwise(2.0)
+    ranked = fields.sort(
+        _CASE, merit, descending=[False, True], nulls_last=True, maintain_order=True
+    )
+    return ranked.filter(pl.col(_CASE).is_first_distinct()).drop(_CASE)
+
+
+def _fields(rows: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
+    """What the metric says of each row, with a reason wherever that is no valid score."""
+    try:
+        result = rows.with_columns(scorer.expression.alias(_RESULT))[_RESULT]
+        fields = result.struct.unnest() if result.dtype == pl.Struct else result.to_frame("score")
+        fields = fields.with_columns(_SCORE.cast(pl.Float64).fill_nan(None))
+    except pl.exceptions.PolarsError as error:
+        problem = f"it could not be computed ({first_line(error)})"
+        raise InputError(f"metric {scorer.signature.name}", problem, "correct it") from error
     reason = pl.coalesce(
-        excuses,
-        pl.col("reason") if "reason" in fields.columns else None,
-        pl.when(score.is_null()).then(pl.lit(MISSING_SCORE)),
-        pl.when(~score.round(PLACES).is_between(0, 1)).then(pl.lit(INVALID_SCORE)),
+        _REASON if "reason" in fields.columns else None,
+        pl.when(_SCORE.is_null()).then(pl.lit(MISSING_SCORE)),
+        pl.when(~_SCORE.round(PLACES).is_between(0, 1)).then(pl.lit(INVALID_SCORE)),
     )
-    return fields.with_columns(reason=reason).select(
-        pl.when(pl.col("reason").is_null()).then(score.clip(0, 1)).alias(column),
-        pl.col("reason").alias(f"{column}_reason"),
-        pl.exclude("score", "reason").name.prefix(f"{column}_"),
-    )
+    return fields.with_columns(reason=reason)
 
 
-def _failure_kinds(rows: pl.DataFrame, scorer: Scorer) -> pl.Series:
+def _raise_refusal(rows: pl.DataFrame, refusals: pl.Series, scorer: Scorer) -> None:
+    for row in refusals.is_not_null().arg_true().head(1):
+        candidate, item = (quoted(rows[name][row]) for name in ("candidate_id", "item_id"))
+        place = f"metric {scorer.signature.name}, candidate {candidate}, item {item}"
+        raise InputError(place, refusals[row], scorer.metric.fix if scorer.metric else "correct it")
+
+
+def _failure_kinds(
+    rows: pl.DataFrame, answers: pl.DataFrame, grades: pl.DataFrame, scorer: Scorer
+) -> pl.Series:
     """What went wrong, worked out only for the rows that earned nothing."""
-    quality, reason = pl.col("quality"), pl.col("quality_reason")
     zero_kind = scorer.metric and scorer.metric.zero_kind
     kind = (
         pl.when(_ERROR.is_not_null())
         .then(pl.lit("error"))
         .when(~_OUTPUT.str.contains(r"\S"))
         .then(pl.lit("empty"))
-        .when((reason == MALFORMED_OUTPUT) & _OUTPUT.str.contains(r"```(?i:json)?\s*\{"))
+        .when(_REASON == NO_ANSWER)
+        .then(pl.lit(NO_ANSWER))
+        .when((_REASON == MALFORMED_OUTPUT) & _OUTPUT.str.contains(r"```(?i:json)?\s*[\[{]"))
         .then(pl.lit("wrapped"))
-        .when(quality.is_null())
+        .when(_SCORE.is_null())
         .then(pl.lit("ungraded"))
-        .otherwise(zero_kind(_OUTPUT, _REFERENCE) if zero_kind else pl.lit("scored_zero"))
+        .otherwise(zero_kind(pl.col("answer"), _REFERENCE) if zero_kind else pl.lit("scored_zero"))
     )
-    failed = (rows["quality"].fill_null(0) == 0).arg_true()
-    kinds = rows.select(_OUTPUT, _ERROR, _REFERENCE, quality, reason)[failed].select(kind)
+    failed = (grades["score"].fill_null(0) == 0).arg_true()
+    seen = [rows["output"], rows["error"], answers["output"].alias("answer"), answers["reference"]]
+    kinds = grades.select(_SCORE, _REASON).hstack(seen)[failed].select(kind)
     return rows["error"].clear(rows.height).scatter(failed, kinds.to_series())

@@ -1,6 +1,6 @@
 """Scoring stored outputs again, with today's metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -33,8 +33,9 @@ def score_stored(
     columns = receipts.collect_schema().names()
     scorers, stale = [], {"status", "failure_kind"}
     kept: dict[str, str] = {}
-    for column, signature in metric_columns(metrics).items():
-        own = [name for name in columns if name == column or name.startswith(f"{column}_")]
+    signatures = metric_columns(metrics)
+    for column, signature in signatures.items():
+        own = [name for name in columns if _owner(name, signatures) == column]
         if scorer := current_scorer(signature):
             # Its references were accepted when the run was made.
             lenient = scorer.metric and replace(scorer.metric, references=None)
@@ -51,6 +52,11 @@ def score_stored(
         settings,
     )
     return build_evidence(submission, scorers)
+
+
+def _owner(name: str, metrics: Iterable[str]) -> str | None:
+    """The metric that a column belongs to. `wer_normalized_edits` is not one of `wer`'s."""
+    return max((m for m in metrics if f"{name}_".startswith(f"{m}_")), key=len, default=None)
 
 
 def _stored(column: str, names: dict[str, str]) -> pl.Expr:
