@@ -3,15 +3,12 @@
 from typing import Literal
 
 import msgspec
-import polars as pl
 
-from rc_analytics.analysis.pairing import Pair, Run
-from rc_analytics.engines import PLACES
+from rc_analytics.analysis.pairing import Pair
 
 MAX_CASES = 1_000
 
 _STATUSES = ("regressed", "excluded", "fixed")
-"""In the order in which they keep their place in a list that is cut short."""
 
 
 class ChangedCase(msgspec.Struct, frozen=True):
@@ -32,39 +29,13 @@ class Changes(msgspec.Struct, frozen=True):
 
 
 def changed_cases(pair: Pair, limit: int = MAX_CASES) -> Changes:
-    change = (pl.col("quality") - pl.col("baseline_quality")).round(PLACES)
-    status = (
-        pl.when(change.is_null())
-        .then(pl.lit("excluded"))
-        .when(change < 0)
-        .then(pl.lit("regressed"))
-        .otherwise(pl.lit("fixed"))
-    )
-    moved = (
-        pair.scores.filter(change.ne_missing(0))
-        .select("item_id", "baseline_quality", candidate_quality="quality", status=status)
-        .cast({"status": pl.Enum(_STATUSES)})
-        .collect()
-    )
-    counts = dict.fromkeys(_STATUSES, 0) | dict(moved["status"].value_counts().rows())
-    listed = moved.bottom_k(limit, by=["status", "item_id"])
-    for side, run in (("candidate", pair.candidate), ("baseline", pair.baseline)):
-        listed = listed.join(_replies(run, listed["item_id"], side), on="item_id")
-    cause = pl.coalesce("candidate_error", "baseline_error", pl.lit("ungraded"))
-    cases = listed.with_columns(reason=pl.when(pl.col("status") == "excluded").then(cause))
+    """The worst `limit` cases, in the order of their ids."""
+    # One case of each status is always asked for, since the rows carry the counts.
+    moved = pair.sql("changed_cases", limit=max(limit, 1), malformed_is_miss=False)
+    counts = dict(moved.select("status", "with_status").rows())
+    cases = moved.head(limit).sort("item_id")
     return Changes(
-        counts | {"total": pair.candidate.evidence.item_count},
-        msgspec.convert(cases.sort("item_id").to_dicts(), list[ChangedCase]),
-        moved.height - cases.height,
-    )
-
-
-def _replies(run: Run, ids: pl.Series, side: str) -> pl.DataFrame:
-    """Each item's output and error, from its worst pass."""
-    return (
-        run.receipts.filter(pl.col("item_id").is_in(ids.implode()))
-        .sort(pl.col("error").is_null(), "quality", "repeat")
-        .unique("item_id", keep="first")
-        .select("item_id", pl.col("output", "error").name.prefix(f"{side}_"))
-        .collect()
+        dict.fromkeys(_STATUSES, 0) | counts | {"total": pair.item_count},
+        msgspec.convert(cases.to_dicts(), list[ChangedCase]),
+        sum(counts.values()) - cases.height,
     )

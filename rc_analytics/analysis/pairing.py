@@ -2,16 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import msgspec
 import polars as pl
+import polars.selectors as cs
 
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
 from rc_analytics.evidence.manifest import Flaw
+from rc_analytics.metrics import current_scorer
+from rc_analytics.scoring.rescoring import score_stored
+from rc_analytics.tables import INTERNAL, REFERENCES
 
 MAX_IDS = 100
 
+_NEW, _GONE = f"{INTERNAL}new", f"{INTERNAL}gone"
 _ID_FLAGS = {"candidate": "--candidate-id", "baseline": "--baseline-candidate-id"}
 
 
@@ -76,29 +82,42 @@ class ItemDifferences(msgspec.Struct, frozen=True):
 class Pair:
     candidate: Run
     baseline: Run
+    shared_only: bool = False
+    """Leave out the items that changed, as well as those that only one side has."""
 
     @cached_property
     def item_differences(self) -> ItemDifferences | None:
         """How the two sets of items differ, or None if they are the same in any order."""
-        head, base = self.candidate.evidence, self.baseline.evidence
-        if head.manifest.tables.items == base.manifest.tables.items:
-            return None
-        read = {*head.manifest.identity_columns, *base.manifest.identity_columns}
-        columns = ["input", "reference", *sorted(read)]
-        both = _fingerprints(head, columns).join(
-            _fingerprints(base, columns), on="item_id", how="full", coalesce=True, suffix=" before"
-        )
-        differs = {name: pl.col(name) != pl.col(f"{name} before") for name in columns}
-        is_new, is_gone = pl.col("input before").is_null(), pl.col("input").is_null()
-        odd = both.filter(pl.any_horizontal(is_new, is_gone, *differs.values())).collect()
+        odd = self._odd_items
         if odd.is_empty():
             return None
-        changed = {name: Ids.of(odd.filter(test)["item_id"]) for name, test in differs.items()}
+        new, gone, *columns = odd.drop("item_id")
+        changed = {column.name: Ids.of(odd["item_id"].filter(column)) for column in columns}
         return ItemDifferences(
-            Ids.of(odd.filter(is_new)["item_id"]),
-            Ids.of(odd.filter(is_gone)["item_id"]),
+            Ids.of(odd["item_id"].filter(new)),
+            Ids.of(odd["item_id"].filter(gone)),
             {name: ids for name, ids in changed.items() if ids.count},
         )
+
+    @property
+    def metric_difference(self) -> str | None:
+        """How the two sides were scored, if that was not in the same way."""
+        sides = self.candidate.evidence.manifest, self.baseline.evidence.manifest
+        head, base = ((side.metrics[0], side.reference_source) for side in sides)
+        if head == base:
+            return None
+        return " against ".join(f"{m} v{m.version} on {source}" for m, source in (head, base))
+
+    @property
+    def unchanged_ids(self) -> pl.LazyFrame:
+        """The `item_id` of each item that both sides have, with the same content."""
+        return self._without_odd(self.candidate.evidence.items.select("item_id"))
+
+    @property
+    def item_count(self) -> int:
+        """How many items are compared."""
+        count = self.candidate.evidence.item_count
+        return count - self._odd_items.filter(~pl.col(_GONE)).height if self.shared_only else count
 
     @property
     def scores(self) -> pl.LazyFrame:
@@ -106,7 +125,78 @@ class Pair:
         before = self.baseline.scores.select(
             "item_id", pl.exclude("item_id").name.prefix("baseline_")
         )
-        return self.candidate.scores.join(before, on="item_id")
+        both = self.candidate.scores.join(before, on="item_id")
+        return self._without_odd(both) if self.shared_only else both
+
+    def sql(self, query: str, **parameters: Any) -> pl.DataFrame:
+        """Run a named query that sets a `$candidate` beside a `$baseline`."""
+        from rc_analytics.evidence.session import session, stacked, views_of
+
+        runs = {"candidate": self.candidate, "baseline": self.baseline}
+        views = dict(stacked({role: views_of(run.evidence) for role, run in runs.items()}))
+        parameters |= {role: run.candidate.candidate_id for role, run in runs.items()}
+        frames = {}
+        if self.shared_only:
+            frames["odd_items"] = self._odd_items.select("item_id")
+            views["scores"] = f"from ({views['scores']}) anti join odd_items using (item_id)"
+        with session(views, frames=frames) as database:
+            return database.frame(
+                query, parameters | {"run": "candidate", "baseline_run": "baseline"}
+            )
+
+    def _without_odd(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if self._odd_items.is_empty():
+            return rows
+        return rows.join(self._odd_items.lazy(), on="item_id", how="anti")
+
+    @cached_property
+    def _odd_items(self) -> pl.DataFrame:
+        """The items that are not the same on both sides, with a flag for each way to differ."""
+        head, base = self.candidate.evidence, self.baseline.evidence
+        if head.manifest.tables.items == base.manifest.tables.items:
+            return pl.DataFrame(schema={"item_id": pl.String, _GONE: pl.Boolean})
+        read = {*head.manifest.identity_columns, *base.manifest.identity_columns}
+        columns = ["input", "reference", *sorted(read)]
+        both = _fingerprints(head, columns).join(
+            _fingerprints(base, columns), on="item_id", how="full", coalesce=True, suffix=" before"
+        )
+        flags = {
+            _NEW: pl.col("input before").is_null(),
+            _GONE: pl.col("input").is_null(),
+            **{name: pl.col(name) != pl.col(f"{name} before") for name in columns},
+        }
+        return both.select("item_id", **flags).filter(pl.any_horizontal(list(flags))).collect()
+
+
+def on_references_of(baseline: Run, run: Run) -> Run:
+    """`run` as it is, or scored against the baseline's references if it has no labels.
+
+    Two runs that each took a model's answers for references would otherwise never compare.
+    """
+    head, base = run.evidence, baseline.evidence
+    manifest = head.manifest
+    if (
+        manifest.tables.items == base.manifest.tables.items
+        or (manifest.reference_source == "labels" and _has_references(head))
+        or not _has_references(base)
+        or not all(map(current_scorer, manifest.metrics))
+    ):
+        return run
+    borrowed = cs.by_name("reference", REFERENCES, require_all=False)
+    items = head.items.drop(borrowed).join(
+        base.items.select("item_id", borrowed), on="item_id", how="left", maintain_order="left"
+    )
+    settings = msgspec.structs.replace(
+        manifest.settings,
+        reference_source=base.manifest.reference_source,
+        identity_columns=tuple(name for name in manifest.identity_columns if name != REFERENCES),
+    )
+    fresh = score_stored(items, run.receipts, [run.candidate], manifest.metrics, settings)
+    return Run(Evidence(fresh.folder, fresh.manifest, head.source), run.candidate)
+
+
+def _has_references(evidence: Evidence) -> bool:
+    return not evidence.items.select("reference").drop_nulls().head(1).collect().is_empty()
 
 
 def _fingerprints(evidence: Evidence, columns: list[str]) -> pl.LazyFrame:

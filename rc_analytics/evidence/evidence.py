@@ -1,19 +1,23 @@
 """The result of every run: a manifest and four lazy tables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration
+from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, metric_columns
 from rc_analytics.evidence.ranking import Standing, rank, standings_frame
 from rc_analytics.files import PathLike, local_path, writing
 from rc_analytics.metrics.metric import Signature
-from rc_analytics.tables import CANDIDATES
+from rc_analytics.tables import CANDIDATES, spelling
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,13 @@ class Evidence:
     @property
     def experiment_id(self) -> str | None:
         return self.manifest.experiment_id
+
+    @property
+    def name(self) -> str:
+        """What the `run` column calls this evidence in SQL."""
+        if self.source:
+            return self.source.path.resolve().name.removesuffix(".json")
+        return self.manifest.name or self.experiment_id or "run"
 
     @property
     def metrics(self) -> dict[str, Signature]:
@@ -114,6 +125,36 @@ class Evidence:
     def summary(self) -> pl.DataFrame:
         """The ranking as a frame."""
         return standings_frame(self.ranking)
+
+    def sql(
+        self,
+        query: str,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        confined: bool = False,
+        max_rows: int | None = None,
+    ) -> pl.DataFrame:
+        """Run one SELECT, or a named query, over `items`, `candidates`, `receipts` and `scores`.
+
+        `parameters` gives the value of each `$name`. Set `confined` for SQL that you did not
+        write: it then reads this evidence and nothing else, within limits of time and memory.
+        """
+        from rc_analytics.evidence.session import completed, querying
+
+        runs = {self.name: self}
+        with querying(runs, query, confined=confined) as database:
+            return database.frame(query, completed(runs, query, parameters), max_rows)
+
+    def item_column(self, name: str) -> str:
+        """The column of `items` that a user means by `name`, whatever its case."""
+        columns = self.items.collect_schema().names()
+        # A header that we use ourselves, such as `status`, is stored as `item_status`.
+        for spell, prefix in product((str, str.casefold, spelling), ("", "item_")):
+            for column in columns:
+                if spell(column) == spell(prefix + name):
+                    return column
+        fix = f"choose one of {listing(columns)}"
+        raise InputError("items", f"there is no column {quoted(name)}", fix, "unknown_column")
 
     def save(self, path: PathLike) -> "Evidence":
         """Write a native evidence folder, atomically, and return the evidence that it holds."""

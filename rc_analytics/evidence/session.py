@@ -1,0 +1,234 @@
+"""DuckDB over evidence: four views on the Parquet files, and nothing copied."""
+
+import glob
+import json
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from rc_analytics.engines import connect, identifier, literal
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.queries import Query
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from rc_analytics.evidence.evidence import Evidence
+
+TABLES = ("items", "candidates", "receipts", "scores")
+
+Views = Mapping[str, str]
+"""The SELECT behind each of the tables."""
+
+# Other table functions can write over a file that is allowed (`enable_logging`), or run more SQL.
+_CONFINED_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range", "unnest"})
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What SQL from a policy or a client may use. Its errors quote no values."""
+
+    files: Sequence[Path]
+    seconds: float = 300
+    memory: str = "2GB"
+    disk: str = "20GB"
+
+
+def views_of(evidence: "Evidence") -> Views:
+    def select(table: str) -> str:
+        columns = ", ".join(evidence.score_columns()) if table == "scores" else "*"
+        files = ", ".join(literal(glob.escape(str(path))) for path in evidence.files(table))
+        return f"select {columns} from read_parquet([{files}], hive_partitioning = false)"
+
+    return {table: select(table) for table in TABLES}
+
+
+def stacked(runs: Mapping[str, Views]) -> Views:
+    """Several runs as one set of tables, told apart by a `run` column."""
+    return {
+        table: " union all by name ".join(
+            f"select {literal(run)} as run, * from ({views[table]})" for run, views in runs.items()
+        )
+        for table in TABLES
+    }
+
+
+def completed(
+    runs: Mapping[str, "Evidence"], query: str, given: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """A named query's parameters, checked, since a wrong name would only give an empty table.
+
+    The candidate is by default in the last run, and the baseline in the first.
+    """
+    values, declared = dict(given or {}), Query.of(query).parameters
+    sides = (("candidate", "run", list(runs)[-1]), ("baseline", "baseline_run", next(iter(runs))))
+    for role, key, default in sides:
+        own = list(runs.values())
+        if key in declared:
+            own = [runs[_one_of(runs, key, values.setdefault(key, default))]]
+        roster = {name: None for evidence in own for name in evidence.roster}
+        if role in declared and key in declared and len(roster) == 1:
+            values.setdefault(role, *roster)
+        if role in declared and values.get(role) is not None:
+            _one_of(roster, role, values[role])
+    if "by" in declared and (by := values.get("by")):
+        names = by.split(",") if isinstance(by, str) else by
+        values["by"] = [runs[values["run"]].item_column(name) for name in names]
+    if "cluster" in declared and values.get("cluster"):
+        values["cluster"] = runs[values["run"]].item_column(values["cluster"])
+    return values
+
+
+def _one_of(choices: Collection[str], parameter: str, value: str) -> str:
+    if value not in choices:
+        problem = f"{quoted(value)} is not in the evidence"
+        raise InputError(f"parameter {parameter}", problem, f"choose one of {listing(choices)}")
+    return value
+
+
+def querying(
+    runs: Mapping[str, "Evidence"], query: str, *, confined: bool = False
+) -> AbstractContextManager["Session"]:
+    """A session for `query`. A lone run has a `run` column only if the query speaks of one."""
+    views = {name: views_of(evidence) for name, evidence in runs.items()}
+    is_stacked = len(runs) > 1 or Query.of(query).mentions_run
+    files = [path for evidence in runs.values() for t in TABLES for path in evidence.files(t)]
+    return session(
+        stacked(views) if is_stacked else next(iter(views.values())),
+        Confinement(files) if confined else None,
+    )
+
+
+@contextmanager
+def session(
+    views: Views,
+    confinement: Confinement | None = None,
+    frames: Mapping[str, pl.DataFrame] | None = None,
+) -> Iterator["Session"]:
+    """A private database with these views, which may read from `frames` too."""
+    # Left alone, DuckDB would spill case text into the working directory.
+    with (
+        tempfile.TemporaryDirectory(prefix=".rca-") as scratch,
+        connect(temp_directory=scratch, enable_external_file_cache=False) as connection,
+    ):
+        for name, frame in (frames or {}).items():
+            connection.register(name, frame)
+        for table, select in views.items():
+            connection.execute(f"create temporary view {table} as {select}")
+        if confinement:
+            _confine(connection, confinement)
+        yield Session(connection, Path(scratch), confinement)
+
+
+@dataclass(frozen=True)
+class Session:
+    connection: "duckdb.DuckDBPyConnection"
+    scratch: Path
+    confinement: Confinement | None
+
+    def frame(
+        self, query: str | Query, parameters: Mapping[str, Any], max_rows: int | None = None
+    ) -> pl.DataFrame:
+        query = Query.of(query)
+        with self._explaining(query):
+            rows = self._rows(query, parameters)
+            return pl.DataFrame((rows if max_rows is None else rows.limit(max_rows)).materialize())
+
+    def spooled(self, query: str | Query, parameters: Mapping[str, Any]) -> pl.LazyFrame:
+        """A result of any size, on disk until the session ends."""
+        query, path = Query.of(query), self.scratch / "result.parquet"
+        with self._explaining(query):
+            self._rows(query, parameters).write_parquet(str(path))
+        return pl.scan_parquet(path, glob=False)
+
+    def _rows(self, query: Query, given: Mapping[str, Any]) -> "duckdb.DuckDBPyRelation":
+        import duckdb
+
+        statements = self.connection.extract_statements(query.text)
+        kinds = [statement.type for statement in statements]
+        pivot = duckdb.StatementType.MULTI  # a PIVOT first looks up its columns
+        if kinds != [duckdb.StatementType.SELECT] and (self.confinement or kinds != [pivot]):
+            raise _not_one_select(query)
+        if self.confinement:
+            self._refuse_table_functions(query)
+        values = _bound(query, statements[0].named_parameters, given)
+        rows = self.connection.sql(query.text, params=values or None).select("*")
+        return rows.select(", ".join(map(_portable, rows.columns, map(str, rows.types))))
+
+    def _refuse_table_functions(self, query: Query) -> None:
+        def checked(node: dict[str, Any]) -> dict[str, Any]:
+            if node.get("error"):
+                raise _not_one_select(query)
+            if node.get("type") == "TABLE_FUNCTION":
+                name = node["function"].get("function_name")
+                if name not in _CONFINED_FUNCTIONS:
+                    problem = f"it calls {quoted(name)}, and may read only the evidence"
+                    fix = f"select from {', '.join(TABLES)}"
+                    raise InputError(query.name, problem, fix, "invalid_sql")
+            return node
+
+        tree = self.connection.execute("select json_serialize_sql(?)", [query.text]).fetchall()
+        json.loads(tree[0][0], object_hook=checked)
+
+    @contextmanager
+    def _explaining(self, query: Query) -> Iterator[None]:
+        import duckdb
+
+        try:
+            yield
+        except (duckdb.Error, pl.exceptions.ComputeError) as error:
+            words = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
+            about_the_text = (
+                duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException
+            )
+            if self.confinement and not isinstance(error, about_the_text):
+                limits = f"{self.confinement.seconds:g} seconds and {self.confinement.memory}"
+                problem = f"it stopped on {quoted(words.partition(':')[0])}"
+                fix = f"read only the evidence, within {limits}; `rca sql` shows the whole error"
+                raise InputError(query.name, problem, fix, "invalid_sql") from None
+            fix = f"correct the SQL; the tables are {', '.join(TABLES)}, which `describe` explains"
+            raise InputError(query.name, words, fix, "invalid_sql") from error
+
+
+def _confine(connection: "duckdb.DuckDBPyConnection", confinement: Confinement) -> None:
+    paths = [str(path) for path in confinement.files]
+    settings = {
+        "allowed_paths": [*paths, *map(glob.escape, paths)],
+        "max_execution_time": round(confinement.seconds * 1_000),
+        "memory_limit": confinement.memory,
+        "max_temp_directory_size": confinement.disk,
+        "autoload_known_extensions": False,
+        "enable_external_access": False,
+        "lock_configuration": True,
+    }
+    for name, value in settings.items():
+        connection.execute(f"set {name} = ?", [value])
+
+
+def _not_one_select(query: Query) -> InputError:
+    fix = "give exactly one statement, which only reads"
+    return InputError(query.name, "this is not one SELECT", fix, "invalid_sql")
+
+
+def _bound(query: Query, used: set[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A value for each parameter. A query of your own need not use all that it is offered."""
+    values = {**query.defaults, **given}
+    if query.parameters and (unknown := sorted(set(given) - set(query.parameters))):
+        problem = f"it has no parameter {listing(unknown)}"
+        raise InputError(query.name, problem, f"choose from {listing(query.parameters)}")
+    if missing := sorted(used - set(values)):
+        problem = f"it needs a value for {listing(missing)}"
+        raise InputError(query.name, problem, f"give --param {missing[0]}=VALUE")
+    return {name: values[name] for name in used}
+
+
+def _portable(name: str, kind: str) -> str:
+    """A column in a type that polars and Parquet both take as it is."""
+    casts = {"HUGEINT": "bigint", "INTERVAL": "text", "JSON": "text", "UUID": "text"}
+    column = identifier(name)
+    return f"{column}::{casts[kind]} as {column}" if kind in casts else column

@@ -1,0 +1,1 @@
+"""The named queries, installed as `rc_analytics.sql`."""

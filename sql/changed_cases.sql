@@ -1,0 +1,64 @@
+-- The cases whose score moved between a baseline and a candidate, worst first.
+-- $candidate: the candidate's id
+-- $baseline: the baseline's id
+-- $limit = 20: the most cases to list of each status: regressed, excluded and fixed
+-- $malformed_is_miss = true: whether an unparseable output scores 0, or has no score
+-- $run: the candidate's run, by default the last
+-- $baseline_run: the baseline's run, by default the first
+with graded as not materialized (
+    select
+        run,
+        candidate_id,
+        item_id,
+        if($malformed_is_miss::boolean and quality_reason = 'malformed_output', quality_worst, quality)
+            as quality
+    from scores
+),
+
+moved as (
+    select
+        item_id,
+        old.quality as baseline_quality,
+        new.quality as candidate_quality,
+        round(new.quality - old.quality, 12) as change,
+        case when change < 0 then 'regressed' when change > 0 then 'fixed' else 'excluded' end
+            as status
+    from graded as new join graded as old using (item_id)
+    where new.run = $run and new.candidate_id = $candidate
+        and old.run = $baseline_run and old.candidate_id = $baseline
+        and change is distinct from 0
+),
+
+listed as materialized (
+    select *, count(*) over (partition by status) as with_status
+    from moved
+    qualify row_number() over (partition by status order by abs(change) desc, item_id)
+        <= $limit::bigint
+),
+
+-- Of several passes, the worst one speaks for the item.
+replies as (
+    select distinct on (run, candidate_id, item_id) run, candidate_id, item_id, output, error
+    from receipts semi join listed using (item_id)
+    where (run = $run and candidate_id = $candidate)
+        or (run = $baseline_run and candidate_id = $baseline)
+    order by error is null, quality nulls first, repeat
+)
+
+select
+    item_id,
+    listed.status,
+    change,
+    baseline_quality,
+    candidate_quality,
+    items.input,
+    items.reference,
+    old.output as baseline_output,
+    new.output as candidate_output,
+    if(change is null, coalesce(new.error, old.error, 'ungraded'), null) as reason,
+    with_status
+from listed
+    join (from replies where run = $run and candidate_id = $candidate) as new using (item_id)
+    join (from replies where run = $baseline_run and candidate_id = $baseline) as old using (item_id)
+    join (from items where run = $run) as items using (item_id)
+order by list_position(['regressed', 'excluded', 'fixed'], listed.status), abs(change) desc, item_id
