@@ -3,12 +3,15 @@
 import gzip
 import hashlib
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 import rc_analytics as rc
+from rc_analytics.formats import chunks
+from rc_analytics.formats.tabular import open_table
 from tests.support import configuration, policy, scored
 
 TIMEOUT = {"error": "timeout"}
@@ -122,3 +125,19 @@ def domain_digest(domain, value):
     wrapped = {"domain": f"redcrown/{domain}", "value": value}
     text = json.dumps(wrapped, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+
+
+@contextmanager
+def small_chunks(block_bytes=16):
+    """Make a file of a few rows take the path of a large one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "BLOCK_BYTES", block_bytes)
+        patch.setattr(chunks, "BLOCKS_PER_CHUNK", 2)
+        yield
+
+
+def rows_read(path, table):
+    """A file's rows as its reader gives them to the scorer, less any null."""
+    [source] = open_table(path, table)
+    rows = (row for batch in source.batches() for row in batch.to_dicts())
+    return [{key: value for key, value in row.items() if value is not None} for row in rows]

@@ -1,0 +1,77 @@
+import hashlib
+
+import pytest
+
+import rc_analytics as rc
+from tests.runs import write
+from tests.support import policy, scored
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    return scored(["y"], {"a": [{"output": "y", "cost_usd": 1, "latency_ms": 1}]})
+
+
+@pytest.mark.parametrize(
+    ("document", "named"),
+    [
+        pytest.param(policy(), "requirements", id="no-rule"),
+        pytest.param(policy(require_known_config=False), "requirements", id="no-active-rule"),
+        pytest.param(policy(minimum_items=1, quality={}), "quality", id="empty-group"),
+        pytest.param(policy(minimum_items=1, qualty={"minimum": 1}), "qualty", id="mistyped"),
+        pytest.param(policy(quality={"minimum": 1, "minimun": 1}), "minimun", id="nested-typo"),
+        pytest.param(policy(minimum_items=None), "minimum_items", id="null"),
+        pytest.param(policy(minimum_items=0), "minimum_items", id="zero-items"),
+        pytest.param(policy(minimum_items=1.5), "minimum_items", id="half-an-item"),
+        pytest.param(policy(maximum_error_rate="0.1"), "maximum_error_rate", id="string"),
+        pytest.param(policy(maximum_error_rate=True), "maximum_error_rate", id="boolean"),
+        pytest.param(policy(maximum_error_rate=5), "maximum_error_rate", id="percent-for-rate"),
+        pytest.param(policy(latency={"p95_max_ms": -1}), "p95_max_ms", id="negative"),
+        pytest.param(policy(minimum_items=1) | {"schema_version": 2}, "schema_version", id="v2"),
+        pytest.param(policy(minimum_items=1) | {"schema_version": True}, "version", id="v-true"),
+    ],
+)
+def test_a_policy_that_may_not_mean_what_it_says_is_refused(evidence, document, named):
+    with pytest.raises(rc.InputError) as raised:
+        rc.check(evidence, write("p.json", document))
+    error = raised.value
+    assert error.code == "invalid_policy"
+    assert error.place.startswith("p.json")
+    assert named in f"{error.place} {error.problem}"
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [
+        ("{", "invalid_policy_json"),
+        ("[]", "invalid_policy_root"),
+        ('{"requirements": {"minimum_items": 9, "minimum_items": 1}}', "duplicate_json_key"),
+        ('{"requirements": {"maximum_error_rate": NaN}}', "nonfinite_number"),
+    ],
+)
+def test_a_policy_that_is_no_json_object_is_refused(evidence, content, code):
+    with pytest.raises(rc.InputError) as raised:
+        rc.check(evidence, write("p.json", content))
+    assert raised.value.code == code
+
+
+def test_rules_come_out_in_one_order_and_the_file_is_identified(evidence):
+    document = policy(
+        latency={"p95_max_ms": 1},
+        cost={"maximum_increase_percent": 0},
+        quality={"maximum_regression": 0, "minimum": 1},
+        require_known_config=False,
+        maximum_error_rate=0,
+    )
+    path = write("p.json", document)
+    decision = rc.check(evidence, path, baseline=evidence).to_dict()
+    assert [(rule["id"], rule["unit"], rule["status"]) for rule in decision["rules"]] == [
+        ("maximum_error_rate", "fraction", "pass"),
+        ("quality.minimum", "fraction", "pass"),
+        ("quality.maximum_regression", "fraction", "pass"),
+        ("cost.maximum_increase_percent", "percent", "pass"),
+        ("latency.p95_max_ms", "milliseconds", "pass"),
+    ]
+    assert decision["policy"]["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()

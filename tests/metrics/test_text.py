@@ -1,0 +1,75 @@
+import unicodedata
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tests.runs import column
+from tests.support import scored
+
+texts = st.text("abAB \n\té\u0301eßSİıΣςσǅﬁ雨😀\u00a0", max_size=6)
+pairs = st.lists(st.tuples(texts, texts), min_size=1, max_size=20)
+
+
+def grade(metric, cases, name="quality"):
+    outputs, references = zip(*cases, strict=True)
+    return column(scored(references, {"a": outputs}, metric=metric), name)
+
+
+def tidy(text):
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def common_subsequence(one, other):
+    lengths = [0] * (len(other) + 1)
+    for letter in one:
+        above, lengths = lengths, [0]
+        for place, rival in enumerate(other):
+            lengths.append(
+                above[place] + 1 if letter == rival else max(above[place + 1], lengths[-1])
+            )
+    return lengths[-1]
+
+
+@pytest.mark.parametrize(
+    ("output", "reference", "quality", "kind"),
+    [
+        pytest.param(" Billing\n", "billing", 1, None, id="case-and-outer-space-are-free"),
+        pytest.param("ΟΔΟΣ", "οδοσ", 1, None, id="final-sigma"),
+        pytest.param("", "", 1, None, id="empty-is-a-text"),
+        pytest.param("a  b", "a b", 0, "format", id="inner-space-counts"),
+        pytest.param("It is billing.", "billing", 0, "format", id="label-in-a-sentence"),
+        pytest.param("cafe", "café", 0, "wrong", id="accents-count"),
+        pytest.param("7", "007", 0, "wrong", id="numbers-are-text"),
+        pytest.param("nothing", "no", 0, "wrong", id="part-of-a-word-is-no-near-miss"),
+        pytest.param("abc", ".*", 0, "wrong", id="a-reference-is-no-pattern"),
+        pytest.param("  ", "billing", 0, "empty", id="blank"),
+    ],
+)
+def test_exact_match(output, reference, quality, kind):
+    evidence = scored([reference], {"a": [output]})
+    assert (*column(evidence, "quality"), *column(evidence, "failure_kind")) == (quality, kind)
+
+
+def test_exact_match_folds_every_letter_as_python_does():
+    letters = (chr(code) for code in range(0x20, 0x1F000) if not 0xD800 <= code < 0xE000)
+    cases = [(letter, letter.casefold()) for letter in letters if letter != letter.casefold()]
+    scores = grade("exact_match", cases)
+    assert [case for case, score in zip(cases, scores, strict=True) if score != 1] == []
+
+
+@given(pairs)
+def test_exact_match_is_unicodes_caseless_match(cases):
+    cases += [(one, unicodedata.normalize("NFD", one).upper()) for one, _ in cases]
+    expected = [tidy(tidy(one).casefold()) == tidy(tidy(other).casefold()) for one, other in cases]
+    assert grade("exact_match", cases) == expected
+
+
+@given(pairs)
+@example([("sitting", "kitten"), ("", ""), (" ", "a"), ("😀a", "😀b"), ("A", "a")])
+def test_similarity_is_the_share_of_characters_in_common_either_way_round(cases):
+    def indel(one, other):
+        return 2 * common_subsequence(one, other) / len(one + other) if one or other else 1
+
+    expected = [round(indel(tidy(one), tidy(other)), 4) for one, other in cases]
+    assert grade("similarity", cases + [case[::-1] for case in cases]) == expected * 2
