@@ -10,7 +10,10 @@ import polars as pl
 from rc_analytics.engines import exact_sum, settled, significant
 from rc_analytics.evidence.manifest import Manifest, Objective, metric_columns
 from rc_analytics.evidence.measures import ANSWERED, Spend, percentile
+from rc_analytics.metrics.corpus import corpus_figures
 from rc_analytics.metrics.metric import LEFT_OUT, MISSED
+from rc_analytics.statistics.intervals import Mean
+from rc_analytics.statistics.sample import Sample
 
 
 class Standing(msgspec.Struct, kw_only=True):
@@ -20,6 +23,8 @@ class Standing(msgspec.Struct, kw_only=True):
     label: str
     mean_quality: float | None
     """Errors and unparseable outputs count as misses."""
+    interval: tuple[float, float] | None
+    """The 95% confidence interval of `mean_quality`, with the items as a sample."""
     coverage: float
     """The share of all items that have a score."""
     quality_bounds: tuple[float, float] | None
@@ -44,6 +49,7 @@ class Standing(msgspec.Struct, kw_only=True):
     p99_latency_ms: float | None = None
     latency_known: bool = False
     metrics: dict[str, float | None]
+    """Each metric's mean, the quality metric's first, and then the corpus figures."""
     failure_breakdown: dict[str, int]
 
 
@@ -62,6 +68,10 @@ def rank(
         engine="streaming",
     )
     timed = dict(zip(latencies["candidate_id"], latencies["latency_ms"], strict=True))
+    pooled = {
+        name: figure.by(receipts, "candidate_id")
+        for name, figure in corpus_figures(columns).items()
+    }
     standings = []
     for name, label in labels.items():
         own = pl.col("candidate_id") == name
@@ -79,7 +89,8 @@ def rank(
             cost_known=spend.total is not None,
             unpriced_errors=spend.unpriced_errors,
             **_latency(timed.get(name)),
-            metrics={metric: tally.mean for metric, tally in by_metric.items()},
+            metrics={metric: tally.mean for metric, tally in by_metric.items()}
+            | {figure: values.get(name) for figure, values in pooled.items()},
             failure_breakdown=dict(sorted(kinds.filter(own).drop("candidate_id").rows())),
         )
         standings.append(standing)
@@ -92,24 +103,29 @@ def standings_frame(standings: list[Standing]) -> pl.DataFrame:
         {
             **msgspec.structs.asdict(standing),
             **dict(zip(_BOUNDS, standing.quality_bounds or (None, None), strict=True)),
+            **dict(zip(_INTERVAL, standing.interval or (None, None), strict=True)),
             **dict(list(standing.metrics.items())[1:]),
         }
         for standing in standings
     ]
     frame = pl.DataFrame(rows, infer_schema_length=None)
-    flat = frame.drop("quality_bounds", "metrics", "failure_breakdown")
+    flat = frame.drop("quality_bounds", "interval", "metrics", "failure_breakdown")
     return flat.cast({pl.Null: pl.Float64})
 
 
 _BOUNDS = ("quality_worst", "quality_best")
+_INTERVAL = ("quality_low", "quality_high")
 
 
 def _tally(scores: pl.LazyFrame, column: str) -> pl.LazyFrame:
     """Counts and sums for each way in which an item can have, or lack, a score."""
     worst, best = pl.col(f"{column}_worst"), pl.col(f"{column}_best")
-    return scores.group_by("candidate_id", reason=f"{column}_reason").agg(
-        items=pl.len(), worst=exact_sum(worst), doubt=exact_sum(best - worst)
-    )
+    sums = {"items": pl.len(), "worst": exact_sum(worst), "doubt": exact_sum(best - worst)}
+    if column == "quality":
+        # How far squares and cubes fall short of the scores: cheap to add, and 0 for 0/1 scores.
+        shortfall = worst * (1 - worst)
+        sums["square_gap"], sums["cube_gap"] = shortfall.sum(), (shortfall * (1 + worst)).sum()
+    return scores.group_by("candidate_id", reason=f"{column}_reason").agg(**sums)
 
 
 class _Tally:
@@ -124,12 +140,22 @@ class _Tally:
     def mean(self) -> float | None:
         return _mean(self._known, "worst")
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        n, total, square_gap, cube_gap = (
+            math.fsum(group[name] for group in self._known)
+            for name in ("items", "worst", "square_gap", "cube_gap")
+        )
+        squares, cubes = total - significant(square_gap), total - significant(cube_gap)
+        return Mean(Sample(n, total, squares, cubes, square_gap > 0)).interval() if n else None
+
     def figures(self, bar: float) -> dict[str, Any]:
         counts = {group["reason"]: group["items"] for group in self._groups}
         items, graded, errors = sum(counts.values()), counts.get(None, 0), counts.get("error", 0)
         worst, best = _mean(self._gradable, "worst"), _mean(self._gradable, "worst", "doubt")
         return {
             "mean_quality": self.mean,
+            "interval": self.interval,
             "coverage": settled(graded / items),
             "quality_bounds": None if worst is None else (worst, best),
             "clears_bar": graded > 0 and worst is not None and worst >= settled(bar),

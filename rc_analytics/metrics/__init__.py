@@ -18,7 +18,12 @@ from rc_analytics.tables import RESERVED, free_names
 MetricChoice = str | Mapping[str, Any] | Metric | pl.Expr | Callable[..., Any]
 
 _FAMILIES = {
+    "labels": ["contains", "regex", "multiple_choice", "macro_f1"],
     "numbers": ["numeric"],
+    "overlap": ["set_f1", "token_f1", "rouge_l", "term_recall"],
+    "translation": ["bleu", "chrf"],
+    "transcripts": ["wer", "wer_normalized", "cer"],
+    "structure": ["json_valid", "json_schema", "json_leaf_f1"],
     "supplied": ["supplied"],
 }
 

@@ -26,6 +26,8 @@ MISSED = (MALFORMED_OUTPUT,)
 NO_ANSWER = "no_answer"
 """The reply holds no answer. That is a score of 0, and this is its failure kind."""
 
+FENCED_JSON = r"```(?i:json)?\s*[\[{]"
+
 EXTRACTIONS = ("extract", "extract_reference")
 """The options that every metric has: how to find the answer in an output, and in a reference."""
 
@@ -84,6 +86,8 @@ class Metric:
     zero_kind: Callable[[pl.Expr, pl.Expr], pl.Expr] | None = None
     """Names the failure kind of a zero from the output and reference; by default `scored_zero`."""
     corpus: Corpus | None = None
+    slice_rows: int | None = None
+    """If given, rows are graded this many at a time, on all cores."""
     repeatable: bool = True
     """Whether stored outputs can be scored again."""
     fix: str = "correct it"
@@ -155,6 +159,24 @@ def batched(grade: Callable[..., pl.DataFrame], *columns: pl.Expr, **fields: Any
         return grade(*batch).select(schema.names()).cast(schema).to_struct()
 
     return pl.map_batches(columns, struct, pl.Struct(schema), is_elementwise=True)
+
+
+def why_ungraded(got: pl.Expr, wanted: pl.Expr) -> pl.Expr:
+    """The reason, from what was read in the output and in the reference, each null if nothing."""
+    unusable, no_answer = pl.lit(UNUSABLE_REFERENCE), pl.lit(NO_ANSWER)
+    return pl.when(wanted.is_null()).then(unusable).when(got.is_null()).then(no_answer)
+
+
+def ratio(above: str, below: str, *, higher_is_better: bool = True) -> Corpus:
+    """The corpus figure that is the sum of one count over the sum of another."""
+
+    def pool(receipts: pl.LazyFrame, options: Mapping[str, Any]) -> pl.DataFrame:
+        sums = receipts.group_by("group").agg(pl.col(above, below).cast(pl.Int64).sum())
+        return (
+            sums.filter(pl.col(below) > 0).select("group", pl.col(above) / pl.col(below)).collect()
+        )
+
+    return Corpus(pool, (above, below), higher_is_better)
 
 
 def _extractor(rule: object) -> Extractor | None:

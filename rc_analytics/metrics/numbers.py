@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import polars as pl
 
-from rc_analytics.metrics.metric import NO_ANSWER, UNUSABLE_REFERENCE, Metric, batched
+from rc_analytics.metrics.metric import Metric, batched, why_ungraded
 
 Tolerance = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 
@@ -39,17 +39,11 @@ def numeric(
     is_near = gap <= pl.max_horizontal(tolerance, relative_tolerance * b.abs())
     if not tolerance and not relative_tolerance:
         is_near &= (got + wanted).str.contains("[e/]")
-    reason = (
-        pl.when(wanted.is_null())
-        .then(pl.lit(UNUSABLE_REFERENCE))
-        .when(got.is_null())
-        .then(pl.lit(NO_ANSWER))
-    )
 
     def grade(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
         numbers = pl.DataFrame({"got": canonical(outputs), "wanted": canonical(references)})
         return numbers.with_columns(a=_value(got), b=_value(wanted)).select(
-            score=(got == wanted) | is_near.fill_null(False), reason=reason
+            score=(got == wanted) | is_near.fill_null(False), reason=why_ungraded(got, wanted)
         )
 
     return batched(grade, output, reference, reason=pl.String)

@@ -5,6 +5,7 @@ from functools import partial
 
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.ranking import Standing
+from rc_analytics.metrics.metric import NO_ANSWER
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
 from rc_analytics.render.lines import explained, with_code
@@ -21,14 +22,16 @@ def ranking_report(evidence: Evidence) -> list[Block]:
     return [
         Heading(["Experiment" if title else "Unnamed experiment", *title]),
         Paragraph([f"{items} scored with ", Verbatim(str(manifest.metrics[0])), terms]),
-        _table(evidence.ranking),
+        *([Paragraph(line)] if (line := agreement_note(evidence)) else []),
+        ranking_table(evidence.ranking),
         Bullets(list(_notes(evidence))),
     ]
 
 
-def _table(standings: list[Standing]) -> Table:
+def ranking_table(standings: list[Standing]) -> Table:
     columns: dict[str, Callable[[Standing], str]] = {
         "quality": lambda s: figures.score(s.mean_quality),
+        "95% interval": _interval,
         "coverage": lambda s: f"{s.n_graded:,}/{s.n_items:,}",
     }
     for name in list(standings[0].metrics)[1:]:
@@ -50,33 +53,18 @@ def _table(standings: list[Standing]) -> Table:
     return Table(["candidate", *columns, "flags"], rows, numeric=list(columns))
 
 
-def _further_metric(name: str, standing: Standing) -> str:
-    return figures.score(standing.metrics[name])
+def agreement_note(evidence: Evidence) -> Line | None:
+    """The warning that is due where the references are not labels."""
+    source = evidence.manifest.reference_source
+    if source == "labels":
+        return None
+    first = Verbatim(next(iter(evidence.roster)))
+    origin = ["the outputs of ", first] if source == "incumbent" else ["from ", Verbatim(source)]
+    return ["These scores are agreement, not accuracy: the references are ", *origin, "."]
 
 
-def _savings(standing: Standing) -> str:
-    share = standing.savings_vs_incumbent
-    return figures.UNKNOWN if share is None else f"{share:.1%}"
-
-
-def _flags(standing: Standing) -> str:
-    flags = {
-        "WINNER": standing.is_winner,
-        "incumbent": standing.is_incumbent,
-        "below bar" if standing.n_graded else "no scores": not standing.clears_bar,
-        figures.counted(standing.n_errors, "error"): standing.n_errors,
-        f"{standing.ungraded_count:,} ungraded": standing.ungraded_count,
-    }
-    return ", ".join(flag for flag, applies in flags.items() if applies)
-
-
-def _notes(evidence: Evidence) -> Iterator[Line]:
-    standings = evidence.ranking
-    if all(s.quality_bounds is None or s.n_scored == s.n_errors < s.n_items for s in standings):
-        columns = ", ".join(evidence.items.collect_schema())
-        yield ["No answer has a usable reference. The items' columns are ", Verbatim(columns), "."]
-    elif not standings[0].is_winner:
-        yield "No candidate clears the bar."
+def standing_notes(standings: list[Standing]) -> Iterator[Line]:
+    """What the table leaves unsaid. Candidates' ids are the only user's text in it."""
     for standing in standings:
         name = Verbatim(standing.candidate_id)
         worst, best = standing.quality_bounds or (0, 0)
@@ -89,5 +77,46 @@ def _notes(evidence: Evidence) -> Iterator[Line]:
         if wrapped := standing.failure_breakdown.get("wrapped"):
             hint = "in a code fence, counted as missed. `--extract json` reads such replies."
             yield [name, f" has {figures.counted(wrapped, 'answer')} ", *with_code(hint)]
+        if unanswered := standing.failure_breakdown.get(NO_ANSWER):
+            hint = "in which no answer was found, scored 0. `--extract` says where to look."
+            yield [name, f" has {figures.counted(unanswered, 'output')} ", *with_code(hint)]
+
+
+def _interval(standing: Standing) -> str:
+    if standing.interval is None:
+        return "n/a"
+    return "{:.3f} to {:.3f}".format(*standing.interval)
+
+
+def _further_metric(name: str, standing: Standing) -> str:
+    value = standing.metrics[name]
+    return figures.score(value) if value is None or value <= 1 else f"{value:.2f}"
+
+
+def _savings(standing: Standing) -> str:
+    share = standing.savings_vs_incumbent
+    return figures.UNKNOWN if share is None else f"{share:.1%}"
+
+
+def _flags(standing: Standing) -> list[str]:
+    flags = {
+        "WINNER": standing.is_winner,
+        "incumbent": standing.is_incumbent,
+        "below bar" if standing.n_graded else "no scores": not standing.clears_bar,
+        figures.counted(standing.n_errors, "error"): standing.n_errors,
+        f"{standing.ungraded_count:,} ungraded": standing.ungraded_count,
+    }
+    return [piece for flag, applies in flags.items() if applies for piece in (", ", flag)][1:]
+
+
+def _notes(evidence: Evidence) -> Iterator[Line]:
+    standings = evidence.ranking
+    if all(s.quality_bounds is None or s.n_scored == s.n_errors < s.n_items for s in standings):
+        columns = ", ".join(evidence.items.collect_schema())
+        yield ["No answer has a usable reference. The items' columns are ", Verbatim(columns), "."]
+    elif not standings[0].is_winner:
+        yield "No candidate clears the bar."
+    yield from standing_notes(standings)
     for flaw in evidence.manifest.flaws:
-        yield explained(flaw.code, flaw.detail)
+        whose = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
+        yield [*whose, *explained(flaw.code, flaw.detail)]

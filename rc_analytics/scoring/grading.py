@@ -5,9 +5,10 @@ from functools import cache
 
 import polars as pl
 
-from rc_analytics.engines import PLACES, distinct_rows, exact_sum
+from rc_analytics.engines import PLACES, distinct_rows, exact_sum, in_parallel
 from rc_analytics.errors import InputError, first_line, quoted
 from rc_analytics.metrics.metric import (
+    FENCED_JSON,
     INVALID_SCORE,
     LEFT_OUT,
     MALFORMED_OUTPUT,
@@ -178,8 +179,18 @@ def _best(rows: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
 
 def _fields(rows: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
     """What the metric says of each row, with a reason wherever that is no valid score."""
+
+    def computed(part: pl.DataFrame) -> pl.Series:
+        return part.with_columns(scorer.expression.alias(_RESULT))[_RESULT]
+
+    size = (scorer.metric and scorer.metric.slice_rows) or rows.height
     try:
-        result = rows.with_columns(scorer.expression.alias(_RESULT))[_RESULT]
+        parts = (
+            in_parallel(computed, rows.iter_slices(size))
+            if size < rows.height
+            else [computed(rows)]
+        )
+        result = pl.concat(parts)
         fields = result.struct.unnest() if result.dtype == pl.Struct else result.to_frame("score")
         fields = fields.with_columns(_SCORE.cast(pl.Float64).fill_nan(None))
     except pl.exceptions.PolarsError as error:
@@ -212,7 +223,7 @@ def _failure_kinds(
         .then(pl.lit("empty"))
         .when(_REASON == NO_ANSWER)
         .then(pl.lit(NO_ANSWER))
-        .when((_REASON == MALFORMED_OUTPUT) & _OUTPUT.str.contains(r"```(?i:json)?\s*[\[{]"))
+        .when((_REASON == MALFORMED_OUTPUT) & _OUTPUT.str.contains(FENCED_JSON))
         .then(pl.lit("wrapped"))
         .when(_SCORE.is_null())
         .then(pl.lit("ungraded"))

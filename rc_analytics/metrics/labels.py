@@ -1,0 +1,87 @@
+"""Metrics for short answers: labels, letters, and what a reply must mention."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from rc_analytics.metrics.extraction import choice, refuse_bad_pattern
+from rc_analytics.metrics.metric import (
+    UNUSABLE_REFERENCE,
+    Corpus,
+    Metric,
+    batched,
+    why_ungraded,
+)
+from rc_analytics.metrics.text import folded, near_miss, trimmed
+from rc_analytics.metrics.tokens import one_space_apart, spaced, without_punctuation
+
+
+def contains(
+    output: pl.Expr, reference: pl.Expr, *, case_sensitive: bool = False, whole_words: bool = False
+) -> pl.Expr:
+    """1 if the reference stands anywhere in the output, else 0."""
+
+    def prepared(text: pl.Expr) -> pl.Expr:
+        text = trimmed(text) if case_sensitive else folded(text)
+        return (
+            " " + one_space_apart(spaced(without_punctuation(text))) + " " if whole_words else text
+        )
+
+    def grade(got: pl.Series, wanted: pl.Series) -> pl.DataFrame:
+        reason = pl.when(wanted.is_in(["", "  "])).then(pl.lit(UNUSABLE_REFERENCE))
+        return pl.select(score=got.str.contains(wanted, literal=True), reason=reason)
+
+    return batched(grade, prepared(output), prepared(reference), reason=pl.String)
+
+
+def regex(output: pl.Expr, reference: pl.Expr, *, pattern: str | None = None) -> pl.Expr:
+    """1 if the output has a match of `pattern`, or with no pattern, of its reference."""
+    if pattern is not None:
+        refuse_bad_pattern(pattern, "metric regex, pattern")
+        return trimmed(output).str.contains(pattern)
+
+    def grade(got: pl.Series, patterns: pl.Series) -> pl.DataFrame:
+        found = got.str.contains(patterns, strict=False)
+        reason = pl.when(found.is_null() | (patterns == "")).then(pl.lit(UNUSABLE_REFERENCE))
+        return pl.select(score=found, reason=reason)
+
+    return batched(grade, trimmed(output), trimmed(reference), reason=pl.String)
+
+
+def multiple_choice(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """1 if both texts settle on the same letter, A to J, as in `B`, `(b)` or `Answer: B`."""
+
+    def grade(got: pl.Series, wanted: pl.Series) -> pl.DataFrame:
+        return pl.select(score=got == wanted, reason=why_ungraded(pl.lit(got), pl.lit(wanted)))
+
+    return batched(grade, choice(output), choice(reference), reason=pl.String)
+
+
+def macro_f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """`exact_match` for each item, and for the corpus the mean F1 of the references' labels."""
+
+    def grade(got: pl.Series, wanted: pl.Series) -> pl.DataFrame:
+        return pl.DataFrame({"score": got == wanted, "predicted": got, "expected": wanted})
+
+    labels = {"predicted": pl.String, "expected": pl.String}
+    return batched(grade, folded(output), folded(reference), **labels)
+
+
+def _mean_f1(receipts: pl.LazyFrame, options: Mapping[str, Any]) -> pl.DataFrame:
+    """An answer that is no label costs recall, and adds no class: all candidates have the same."""
+    pairs = receipts.group_by("group", "predicted", "expected").len().collect()
+    n, is_right = pl.col("len").cast(pl.Int64), pl.col("predicted") == pl.col("expected")
+    given = pairs.group_by("group", label="predicted").agg(given=n.sum())
+    due = pairs.group_by("group", label="expected").agg(due=n.sum(), right=n.filter(is_right).sum())
+    classes = due.join(given, ["group", "label"], "left", nulls_equal=True).sort("label")
+    f1 = 2 * pl.col("right") / (pl.col("due") + pl.col("given").fill_null(0))
+    return classes.group_by("group").agg(f1.mean())
+
+
+CONTAINS = Metric("contains", contains)
+REGEX = Metric("regex", regex)
+MULTIPLE_CHOICE = Metric("multiple_choice", multiple_choice, zero_kind=lambda *_: pl.lit("wrong"))
+MACRO_F1 = Metric(
+    "macro_f1", macro_f1, zero_kind=near_miss, corpus=Corpus(_mean_f1, ("predicted", "expected"))
+)

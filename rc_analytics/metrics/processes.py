@@ -1,0 +1,32 @@
+"""Libraries written in Python, run on all cores."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import polars as pl
+
+from rc_analytics.engines import WORKERS
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 100_000
+"""A fraction of a second's work."""
+WORTH_PROCESSES = 15
+"""Fewer chunks than this are done before a process would have started and caught up."""
+
+
+def in_chunks(work: Callable[..., T], *columns: pl.Series) -> Iterator[T]:
+    """`work` on a list from each column, a chunk of rows at a time, in order."""
+    rows = len(columns[0])
+    texts = (column.explode() if column.dtype == pl.List else column for column in columns)
+    size = sum(int(column.str.len_bytes().cast(pl.Int64).sum()) for column in texts)
+    step = max(1, int(rows * CHUNK_BYTES / (size + rows + 1)))
+    starts = range(0, rows, step)
+    lists = ([column.slice(start, step).to_list() for start in starts] for column in columns)
+    if len(starts) < WORTH_PROCESSES or WORKERS == 1:
+        return map(work, *lists)
+    # Unlike multiprocessing, loky neither forks this threaded process nor runs `__main__` again.
+    from loky import get_reusable_executor
+
+    results: Iterator[T] = get_reusable_executor(WORKERS).map(work, *lists)
+    return results

@@ -1,0 +1,117 @@
+"""Metrics over JSON of any shape."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.errors import InputError, first_line
+from rc_analytics.metrics.metric import (
+    FENCED_JSON,
+    MALFORMED_OUTPUT,
+    UNUSABLE_REFERENCE,
+    Metric,
+    batched,
+)
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_ABSENT = object()
+
+
+def json_valid(output: pl.Expr) -> pl.Expr:
+    """1 if the whole output is JSON, else 0. It needs no reference."""
+    return _passes(output, lambda text: _skim(text) is not None)
+
+
+def json_schema(output: pl.Expr, *, schema: dict[str, Any], check_formats: bool = False) -> pl.Expr:
+    """1 if the output is JSON that meets the schema, else 0. It needs no reference."""
+    import jsonschema_rs
+
+    try:
+        validator = jsonschema_rs.validator_for(
+            schema, validate_formats=check_formats, offline=True
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        fix = "correct the schema, and put what it refers to under $defs: nothing is fetched"
+        raise InputError("metric json_schema, schema", first_line(error), fix) from None
+    return _passes(output, lambda text: validator.is_valid(_decode(text)))
+
+
+def json_leaf_f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """F1 over the values of nested JSON, each known by its path. List positions count."""
+    shared, got, wanted = pl.col("shared"), pl.col("got"), pl.col("wanted")
+    reason = (
+        pl.when(wanted.is_null())
+        .then(pl.lit(UNUSABLE_REFERENCE))
+        .when(got.is_null())
+        .then(pl.lit(MALFORMED_OUTPUT))
+    )
+
+    def grade(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
+        rows = list(map(_leaf_counts, outputs.to_list(), references.to_list()))
+        schema = dict.fromkeys(["shared", "got", "wanted"], pl.Int64)
+        counts = pl.DataFrame(rows, schema, orient="row")
+        return counts.select(score=2 * shared / (got + wanted), reason=reason)
+
+    return batched(grade, output, reference, reason=pl.String)
+
+
+def _passes(output: pl.Expr, test: Callable[[str], bool]) -> pl.Expr:
+    def passes(text: str) -> bool:
+        try:
+            return test(text)
+        except (ValueError, RecursionError):
+            return False
+
+    def grade(texts: pl.Series) -> pl.DataFrame:
+        return pl.DataFrame({"score": list(map(passes, texts.to_list()))})
+
+    return batched(grade, output)
+
+
+def _leaf_counts(output: str, reference: str) -> tuple[int, int | None, int | None]:
+    wanted, wanted_leaves = _parsed(reference)
+    if output == reference:
+        return wanted_leaves or 0, wanted_leaves, wanted_leaves
+    got, got_leaves = _parsed(output)
+    return _shared(got, wanted) if got_leaves and wanted_leaves else 0, got_leaves, wanted_leaves
+
+
+def _parsed(text: str) -> tuple[Any, int | None]:
+    """An object or list, and how many leaves it has. Neither, if it is else or repeats a key."""
+    try:
+        value = _decode(text)
+        # A repeated key is dropped in parsing, and its colon with it.
+        if type(value) in (dict, list) and text.count(":") <= _encode(value).count(b":"):
+            return value, _leaves(value)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    return None, None
+
+
+def _leaves(value: Any) -> int:
+    """An empty object or list is a leaf too."""
+    members = value.values() if type(value) is dict else value
+    return sum([_leaves(one) if type(one) in (dict, list) else 1 for one in members]) or 1
+
+
+def _shared(got: Any, wanted: Any) -> int:
+    kind = type(wanted)
+    if kind is type(got) is dict and wanted:
+        return sum([_shared(got.get(key, _ABSENT), value) for key, value in wanted.items()])
+    if kind is type(got) is list and wanted:
+        return sum(map(_shared, got, wanted))
+    return int(got == wanted and (kind is bool) is (type(got) is bool))
+
+
+def _why_invalid(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    is_wrapped = output.str.contains(FENCED_JSON)
+    return pl.when(is_wrapped).then(pl.lit("wrapped")).otherwise(pl.lit("invalid"))
+
+
+JSON_VALID = Metric("json_valid", json_valid, zero_kind=_why_invalid)
+JSON_SCHEMA = Metric("json_schema", json_schema, zero_kind=_why_invalid)
+JSON_LEAF_F1 = Metric("json_leaf_f1", json_leaf_f1)

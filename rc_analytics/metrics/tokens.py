@@ -1,0 +1,72 @@
+"""Texts as words, in any script."""
+
+from array import array
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import polars as pl
+
+Tokenize = Literal["auto", "whitespace"]
+"""`auto` makes a token of each character of a script that is written without spaces."""
+
+SLICE_ROWS = 4_096
+"""Words take several times the memory of their text, so few rows are split at once."""
+
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+WORD = r"\p{L}\p{M}\p{N}"
+
+_ROW_BITS = 16
+
+
+def spaced(text: pl.Expr, tokenize: Tokenize = "auto") -> pl.Expr:
+    """The text with a space wherever the tokeniser would cut and there is none."""
+    return text.str.replace_all(rf"{UNSPACED}\p{{M}}*", " ${0} ") if tokenize == "auto" else text
+
+
+def without_punctuation(text: pl.Expr) -> pl.Expr:
+    """The text with a space in place of all that is no letter, accent or digit."""
+    return text.str.replace_all(rf"[^{WORD} ]+", " ")
+
+
+def one_space_apart(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_chars()
+
+
+class Words(NamedTuple):
+    """The words of many texts, end to end, each as a 64-bit hash."""
+
+    hashes: Any
+    counts: pl.Series
+    """How many each text has."""
+
+    @classmethod
+    def of(cls, texts: pl.Series) -> "Words":
+        """From texts whose words stand between white space."""
+        import numpy as np
+
+        pieces = texts.str.replace_all(r"[^\S ]", " ").str.split(" ")
+        every = pieces.explode()
+        is_word = (every != "").to_numpy()
+        sizes = pieces.list.len().to_numpy().astype(np.int64)
+        counts = np.add.reduceat(is_word, sizes.cumsum() - sizes, dtype=np.int64)
+        return cls(every.hash().to_numpy()[is_word], pl.Series(counts))
+
+    def in_any_order(self) -> "Words":
+        """Each text's words sorted, so that a common subsequence is all that two texts share."""
+        import numpy as np
+
+        assert len(self.counts) <= 1 << _ROW_BITS
+        rows = np.arange(len(self.counts), dtype=np.uint64).repeat(self.counts.to_numpy())
+        keys = rows << np.uint64(64 - _ROW_BITS) | self.hashes >> np.uint64(_ROW_BITS)
+        return Words(np.sort(keys), self.counts)
+
+    def sequences(self) -> "list[array[int]]":
+        """A sequence for each text, of a kind that rapidfuzz reads without touching Python."""
+        every = array("Q", self.hashes.tobytes())
+        return [every[start:end] for start, end in pairwise([0, *self.counts.cum_sum().to_list()])]
+
+
+def pairwise_counts(scorer: Any, outputs: list[Any], references: list[Any]) -> pl.Series:
+    from rapidfuzz.process import cpdist
+
+    return pl.Series(cpdist(outputs, references, scorer=scorer), dtype=pl.Int64)
