@@ -35,13 +35,17 @@ class Configuration(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
     def __post_init__(self) -> None:
         for key in _keys(self.params):
-            words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", key).lower()
-            if _PRIVATE_KEY.search(words):
+            if is_private(key):
                 raise ValueError(f"params holds {quoted(key)}, which names a credential or address")
         json.dumps(self.params, allow_nan=False)
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)
+
+
+def is_private(key: str) -> bool:
+    """Whether a setting's name says that it holds a credential or an address."""
+    return bool(_PRIVATE_KEY.search(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", key).lower()))
 
 
 def read_configurations(source: PathLike | Mapping[str, Any]) -> dict[str, Configuration]:

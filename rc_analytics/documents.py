@@ -18,6 +18,7 @@ MAX_DEPTH = 64
 T = TypeVar("T")
 
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f]..)|.)", re.IGNORECASE)
+_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*:)?|[{}]|[\w.+-]+')
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
 
 
@@ -51,7 +52,10 @@ def decode(
 
 def parse_object(content: bytes, path: object, max_values: float = math.inf) -> dict[str, Any]:
     """The JSON object in `content`. Repeated keys, NaN and deep nesting are refused."""
-    document = parse_json(decode(content, path), path, parse_constant=_refuse, parse_float=_finite)
+    text = decode(content, path)
+    if not text.strip():
+        raise InputError(path, "the file is empty", "write a JSON object in it", "invalid_{}_json")
+    document = parse_json(text, path, parse_constant=_refuse, parse_float=_finite)
     if not isinstance(document, dict):
         fix = "wrap the content in { }"
         raise InputError(path, "the top level is not a JSON object", fix, "invalid_{}_root")
@@ -70,9 +74,11 @@ def parse_json(text: str, path: object, line: int | None = None, **hooks: Any) -
         fix = "write one whole JSON object on each line" if line else "mend the JSON there"
         raise InputError(place, problem, fix, "invalid_{}_json") from None
     except RepeatedKeyError as error:
+        place = f"{path}, line {line or _line_of_fault(text)}"
         problem = f"the key {quoted(error)} is repeated in one object"
         raise InputError(place, problem, "keep one of them", "duplicate_json_key") from None
     except _NotFiniteError as error:
+        place = f"{path}, line {line or _line_of_fault(text, str(error))}"
         problem = f"{quoted(error)} is not a finite number"
         raise InputError(place, problem, "write a number", "nonfinite_number") from None
     except RecursionError:
@@ -102,6 +108,8 @@ def convert(value: object, kind: type[T], place: object, *, fix: str, code: str)
     """Check `value` against a type. The error names the field."""
     try:
         return msgspec.convert(value, kind)
+    except UnicodeError:
+        raise InputError(place, "some text is not UTF-8", fix, code) from None
     except msgspec.ValidationError as error:
         problem, _, field = str(error).partition(" - at ")
         field = field.strip("`").removeprefix("$").removeprefix(".")
@@ -122,6 +130,23 @@ def _refuse(literal: str) -> NoReturn:
 
 def _finite(literal: str) -> float:
     return number if math.isfinite(number := float(literal)) else _refuse(literal)
+
+
+def _line_of_fault(text: str, literal: str | None = None) -> int:
+    """The line of a bare literal, or else of the first repeated key. `json` tells neither."""
+    keys: list[set[str]] = []
+    for token in _TOKEN.finditer(text):
+        if token[0] == "{":
+            keys.append(set())
+        elif token[0] == "}":
+            keys.pop()
+        elif token["colon"] and literal is None:
+            if (key := json.loads(token["string"])) in keys[-1]:
+                break
+            keys[-1].add(key)
+        elif token[0] == literal:
+            break
+    return text.count("\n", 0, token.start()) + 1
 
 
 def _too_deep(place: object) -> InputError:

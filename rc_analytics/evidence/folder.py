@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import polars as pl
 
@@ -19,6 +19,10 @@ from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manife
 from rc_analytics.files import reading, writing
 
 PART_BYTES = 32 << 20
+
+# Items are mostly free text, which takes longer to compress than to read and score.
+_COMPRESSION: dict[str, Literal["uncompressed"]] = {"items": "uncompressed"}
+_TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
 
 
 def new_draft(beside: Path | None = None) -> Path:
@@ -74,7 +78,7 @@ def common_schema(schemas: list[pl.Schema]) -> pl.Schema:
     def widest(types: set[pl.DataType]) -> pl.DataType:
         if len(types) == 1:
             return next(iter(types))
-        if types and all(dtype.is_numeric() for dtype in types):
+        if types and all(dtype.is_numeric() and dtype not in _TOO_WIDE for dtype in types):
             return pl.Int64() if all(dtype.is_integer() for dtype in types) else pl.Float64()
         return pl.String()
 
@@ -87,7 +91,9 @@ def as_text(column: pl.Series) -> pl.Series:
         member = column.alias("v").to_frame().to_struct().struct.json_encode()
         encoded = member.str.strip_prefix('{"v":').str.strip_suffix("}")
         return encoded.set(column.is_null(), None).alias(column.name)
-    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
+    if column.dtype.is_float():  # one missing value turns a pandas column of 7s into 7.0s
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String)
 
 
 def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
@@ -101,17 +107,25 @@ def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     return pl.DataFrame([column(name, dtype) for name, dtype in schema.items()])
 
 
+def concatenated(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    schema = common_schema([frame.schema for frame in frames])
+    return pl.concat([conform(frame, schema) for frame in frames])
+
+
 class TableWriter:
     """Writes one table as Parquet parts, in the background, as its rows arrive."""
 
     def __init__(self, folder: Path, table: str, pool: Executor) -> None:
         self._folder, self._table, self._pool = folder, table, pool
         self._waiting: list[pl.DataFrame] = []
+        self._waiting_bytes = 0
         self._written: list[tuple[pl.Schema, Future[Part]]] = []
+        self._taken = 0
 
     def add(self, rows: pl.DataFrame) -> None:
         self._waiting.append(rows)
-        if sum(map(frame_bytes, self._waiting)) >= PART_BYTES:
+        self._waiting_bytes += frame_bytes(rows)
+        if self._waiting_bytes >= PART_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -119,10 +133,17 @@ class TableWriter:
             return
         if len(self._written) > WORKERS:
             self._written[-WORKERS - 1][1].result()  # a slow disk must not fill the memory
-        schema = common_schema([rows.schema for rows in self._waiting])
-        part = pl.concat([conform(rows, schema) for rows in self._waiting])
-        self._written.append((schema, self._pool.submit(self._write, len(self._written), part)))
-        self._waiting = []
+        part = concatenated(self._waiting)
+        self._written.append(
+            (part.schema, self._pool.submit(self._write, len(self._written), part))
+        )
+        self._waiting, self._waiting_bytes = [], 0
+
+    def take_parts(self) -> list[Part]:
+        """The parts that hold the rows added since this was last called."""
+        self.flush()
+        fresh, self._taken = self._written[self._taken :], len(self._written)
+        return [job.result() for _, job in fresh]
 
     def finish(self) -> list[Part]:
         """The parts, all with one schema: those from before a late column are written again."""
@@ -140,7 +161,9 @@ class TableWriter:
     def _write(self, number: int, rows: pl.DataFrame) -> Part:
         path = self._folder / f"{self._table}-{number}"
         with _private(path) as file:
-            rows.write_parquet(file, compression="snappy", statistics=False)
+            rows.write_parquet(
+                file, compression=_COMPRESSION.get(self._table, "snappy"), statistics=False
+            )
         sha256 = _sha256(path)
         # With the digest in its name, a new part never replaces one that the old manifest needs.
         part = Part(f"{self._table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows.height)

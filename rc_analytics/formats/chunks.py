@@ -40,7 +40,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
     """The file as UTF-8 with no byte-order mark, cut only after a line feed."""
     with opened(path) as file:
-        blocks = _cut(file, path)
+        blocks: Iterator[bytes] = _cut(file, path)
         if encoding:
             blocks = map(str.encode, _cut(io.TextIOWrapper(file, encoding, newline=""), path))
         for first in islice(blocks, 1):
@@ -77,7 +77,7 @@ def parse_chunk(function: str, options: str, chunk: list[bytes]) -> pl.DataFrame
     try:
         with _database().cursor() as cursor:
             return pl.DataFrame(cursor.sql(query))
-    except duckdb.Error:
+    except (duckdb.Error, pl.exceptions.ComputeError):  # the second, if it fails part way
         return None
 
 

@@ -100,34 +100,57 @@ def delimited_source(path: Path, table: Table, encoding: str | None) -> Source:
 
 
 def _find_header(file: _File, table: Table) -> _File:
-    """The row and separator that give the most of our column names. Above it is a title."""
-    best, best_fit, above, fault = file, (0, False, 0), 0, None
+    """The first row that has our column names, under the separator that shows them soonest."""
+    guesses: list[_Guess] = []
+    faults: list[InputError] = []
     for separator in SEPARATORS:
-        widest = 0
         try:
-            for line, cells in islice(
-                replace(file, separator=separator).rows(), HEADER_SEARCH_ROWS
-            ):
-                names = len({column.name for column in table.match(cells).values()})
-                filled = sum(bool(cell.strip()) for cell in cells)
-                fit = (names, filled > 1, filled if names else 0)
-                if filled and (fit > best_fit or not best.header):
-                    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-                    best = _File(file.path, file.encoding, separator, spaced, line, tuple(cells))
-                    best_fit, above = fit, widest
-                widest = max(widest, filled)
-                if names > 2:
-                    return _reread(best)
-        except InputError as error:
-            fault = fault or error
-    if fault and not best_fit[0]:
-        raise fault
-    if not best.header:
+            for guess in _guesses(replace(file, separator=separator), table):
+                guesses.append(guess)
+        except InputError as fault:
+            faults.append(fault)
+        if any(guess.names > 1 and guess.file.header_line == 1 for guess in guesses):
+            break
+    if faults and not any(guess.names for guess in guesses) and len(faults) == len(SEPARATORS):
+        raise faults[0]
+    if not guesses:
         raise InputError(file.path, "the file is empty", "add a header and at least one row")
-    if best_fit[0] == 1 and above >= len(best.header) > 1:
+    separator = min(guesses, key=_Guess.doubt).file.separator
+    best = [guess for guess in guesses if guess.file.separator == separator][-1]
+    if best.names == 1 and best.widest_above >= len(best.file.header) > 1:
         problem = "this may be the header, but rows as wide stand above it"
-        raise InputError(f"{file.path}, line {best.header_line}", problem, "put the header first")
-    return _reread(best)
+        place = f"{file.path}, line {best.file.header_line}"
+        raise InputError(place, problem, "put the header first")
+    return _reread(best.file)
+
+
+@dataclass(frozen=True)
+class _Guess:
+    file: _File
+    names: int
+    """How many of our columns the row names."""
+    widest_above: int
+
+    def doubt(self) -> tuple[int, ...]:
+        cells = len(self.file.header)
+        return (not self.names, cells == 1, self.file.header_line, -self.names, -cells)
+
+
+def _guesses(file: _File, table: Table) -> Iterator[_Guess]:
+    """Ever better headers. Only a wider row can show that one which names a column is a title."""
+    best, widest = -1, 0
+    for line, cells in islice(file.rows(), HEADER_SEARCH_ROWS):
+        names = len({column.name for column in table.match(cells).values()})
+        filled = sum(bool(cell.strip()) for cell in cells)
+        if filled and names > best and (best < 1 or filled > widest):
+            spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+            yield _Guess(
+                replace(file, spaced=spaced, header_line=line, header=tuple(cells)), names, widest
+            )
+            best = names
+        if best > 1:
+            return
+        widest = max(widest, filled)
 
 
 def _reread(file: _File) -> _File:
@@ -152,6 +175,9 @@ def _batches(file: _File) -> Iterator[pl.DataFrame]:
                 problem = "a cell stands past the last named column"
                 fix = f"name its column, or put quotes round a cell with {quoted(file.separator)}"
                 raise InputError(file.locate(done + row), problem, fix)
+        if (cells["c0"] == file.header[0]).any():  # joined files repeat their header: a blank row
+            is_header = pl.all_horizontal(pl.nth(n) == name for n, name in enumerate(file.header))
+            cells = cells.select(pl.when(~is_header).then(pl.all()).name.keep())
         yield pl.DataFrame(dict(zip(names, cells.get_columns(), strict=False)))
         done += cells.height
 

@@ -6,7 +6,7 @@ fault. DuckDB reads a chunk many times faster, and is used wherever it must give
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,9 @@ _Kind = tuple[object, object]
 _TEXT: _Kind = ("x", "x")
 _NUMBER: _Kind = (0.5, 0.5)
 _ANY: _Kind = ([], {})
+
+_NOT_WHOLE = r"-?\d+[.eE]|NaN"
+_RESPELLED = r"-?(\d+\.\d+0\b|\d+(\.\d+)?[eE]|\d+\.\d{16}|\d{16,}\.|0\.00000)"
 
 _decode_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
 
@@ -134,10 +137,11 @@ def _typed(encoded: pl.Series) -> pl.Series:
         return encoded.cast(pl.Null)
     if values.is_in(["true", "false"]).all():
         return encoded == "true"
+    if values.str.contains(r"^-?\d{16,}$").any():  # an id, which one float beside it would round
+        return _unquoted(encoded)
     if not values.cast(pl.Int64, strict=False).has_nulls():
         return encoded.cast(pl.Int64)
-    has_long_integer = values.str.contains(r"^-?\d{16,}$").any()  # a float would round it
-    if not has_long_integer and not values.cast(pl.Float64, strict=False).has_nulls():
+    if not values.cast(pl.Float64, strict=False).has_nulls():
         return encoded.cast(pl.Float64).fill_nan(None)
     return _unquoted(encoded)
 
@@ -156,8 +160,14 @@ def _regular_rows(chunk: list[bytes], table: Table) -> pl.DataFrame:
         rows = parse_chunk("read_json", options, [*lead, *chunk])
         if rows is None or rows.columns != list(kinds):
             continue
-        columns = [_checked(column[2:], kinds[column.name], chunk) for column in rows]
-        return pl.DataFrame([c for c in columns if c.name not in unseen or c.count()])
+        columns = {
+            key: _typed(values) if kind is _ANY else values
+            for (key, kind), values in zip(kinds.items(), _unnamed(rows[2:]), strict=True)
+            if key not in unseen or values.count()
+        }
+        if _is_altered(columns, kinds, chunk):
+            break
+        return pl.DataFrame(columns, height=rows.height - 2)
     raise _IrregularError
 
 
@@ -172,19 +182,34 @@ def _kinds(sample: list[bytes], table: Table) -> dict[str, _Kind]:
     return kinds | {key: _NUMBER if column.is_number else _TEXT for key, column in ours.items()}
 
 
-def _checked(column: pl.Series, kind: _Kind, chunk: list[bytes]) -> pl.Series:
-    """The column, unless DuckDB changed a value in it: `1.50` to `1.5`, or `true` to 1."""
-    if kind is _ANY:
-        return _typed(column).alias(column.name)
-    # Each test is far cheaper than the one after it, and seldom leaves that anything to do.
-    if kind is _NUMBER:
-        suspects, written = column.is_in([0.0, 1.0]), "true|false"
-    else:
-        numeric = column.filter((column >= "-") & (column < ":") | (column == "NaN"))
-        suspects, written = numeric.str.contains(r"^-?\d+[.e]|NaN"), r"-?\d+[.eE]|NaN"
-    if suspects.any():
-        key = pl.escape_regex(msgspec.json.encode(column.name).decode())
-        text = pl.Series(chunk).cast(pl.String)
-        if text.filter(text.str.contains(written)).str.contains(rf"{key}\s*:\s*({written})").any():
-            raise _IrregularError
-    return column
+def _unnamed(rows: pl.DataFrame) -> list[pl.Series]:
+    return [column.alias("value") for column in rows]  # polars would read `^a$` as a pattern
+
+
+def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: list[bytes]) -> bool:
+    """Whether DuckDB may have changed a value: `1.50` to `1.5`, or a cost of `true` to 1.
+
+    The values show which changes are possible, so that the text seldom has to be searched.
+    """
+    text = cache(lambda: pl.Series(chunk).cast(pl.String))
+
+    def found(keys: list[str], value: str, within: pl.Series) -> int:
+        names = "|".join(pl.escape_regex(msgspec.json.encode(key).decode()) for key in keys)
+        return int(within.str.count_matches(rf"({names})\s*:\s*({value})").sum())
+
+    amounts = [key for key in columns if kinds[key] is _NUMBER]
+    if any(columns[key].is_in([0.0, 1.0]).any() for key in amounts):
+        if found(amounts, "true|false", text().filter(text().str.contains("true|false"))):
+            return True
+    for key, values in columns.items():
+        if kinds[key] is not _TEXT:
+            continue
+        numeric = values.filter(values.is_between(pl.lit("-"), pl.lit(":")) | (values == "NaN"))
+        if numeric.str.contains(r"^-?\d+[.e]|NaN").any() and found([key], _NOT_WHOLE, text()):
+            return True
+        is_nested = values.str.starts_with("{") | values.str.starts_with("[")
+        if is_nested.any() and found([key], r"[{\[]", text()):
+            respelled = text().str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum()
+            if respelled > (found(amounts, _RESPELLED, text()) if amounts else 0):
+                return True
+    return False

@@ -11,7 +11,7 @@ import polars as pl
 
 from rc_analytics.configuration import Configuration, NonBlank
 from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
-from rc_analytics.errors import InputError, listing
+from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.evidence.manifest import Fraction, Objective, Settings
 from rc_analytics.files import PathLike, local_path
@@ -47,7 +47,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     experiment_id: NonBlank | None = None
     name: str = ""
     quality_metric: str | dict[str, Any] = "similarity"
-    quality_bar: Fraction | Annotated[str, msgspec.Meta(pattern=r"^(0?\.\d+|0|1(\.0*)?)$")] = 0.0
+    quality_bar: Fraction | str = 0.0
     objective: Objective = "quality"
 
 
@@ -99,10 +99,18 @@ def read_request(given: PathLike | Mapping[str, Any]) -> Submission:
             experiment_id=request.experiment_id,
             name=request.name,
             objective=request.objective,
-            quality_bar=float(request.quality_bar),
+            quality_bar=_bar(request.quality_bar, name),
         ),
         metric=request.quality_metric,
     )
+
+
+def _bar(given: float | str, name: str) -> float:
+    try:
+        return float(msgspec.convert(given, Fraction, strict=False))
+    except msgspec.ValidationError:
+        problem = f"the bar cannot be {quoted(given)}"
+        raise InputError(f"{name}, quality_bar", problem, "write a number from 0 to 1") from None
 
 
 def _frame(rows: Sequence[msgspec.Struct]) -> pl.DataFrame:

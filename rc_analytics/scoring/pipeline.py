@@ -21,7 +21,7 @@ from rc_analytics.formats.request import Submission
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.grading import average_passes, grade
 from rc_analytics.scoring.matching import Matcher
-from rc_analytics.scoring.partitions import Partitions
+from rc_analytics.scoring.partitions import partitions
 from rc_analytics.scoring.references import with_references
 from rc_analytics.scoring.roster import Roster
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
@@ -78,57 +78,73 @@ class _Run:
         self._roster = Roster(submission.candidates, self._outputs.locate)
         self._writer = partial(folders.TableWriter, folder, pool=pool)
         self._item_names: dict[str, str] = {}
+        self._output_names: dict[str, str] = {}
         self._has_references = False
-        no_rows = {ROW: pl.Series(dtype=pl.Int64)}
-        self._partitions = Partitions(
-            scratch,
-            items=ITEMS.schema.to_frame().drop("input").with_columns(**no_rows),
-            outputs=self._roster.enrol(OUTPUTS.schema.to_frame().with_columns(**no_rows)),
-        )
+        self._item_count = 0
+        self._folder, self._scratch = folder, scratch
 
     def write(self, configurations: Mapping[str, Configuration]) -> Manifest:
-        items = self._writer("items")
-        item_count = self._read_items(items)
-        for outputs in self._outputs:
-            self._partitions.add("outputs", self._roster.enrol(outputs))
+        items, receipts, scores = map(self._writer, ("items", "receipts", "scores"))
+        pieces = partitions(self._read_items(items), self._read_outputs(), self._scratch)
+        for some_items, outputs in pieces:
+            matcher = Matcher(some_items, self._items, self._outputs, self._roster)
+            grade_rows = partial(self._receipts, item_columns=some_items.columns)
+            for batch in in_parallel(grade_rows, matcher.match(outputs)):
+                receipts.add(batch)
+            if self._roster.passes().height > len(self._roster.candidates):
+                self._average(receipts.take_parts(), scores)
+
         candidates = self._writer("candidates")
         candidates.add(candidates_frame(self._candidates(configurations)))
-        receipts, scores = self._score(item_count)
-
         read = [name for name in self._item_names.values() if name in self._needed]
         read += [REFERENCES] * self._has_references
         identity = tuple(sorted({*self._settings.identity_columns, *read}))
+        tables = Tables(*(table.finish() for table in (items, candidates, receipts, scores)))
         return Manifest(
             **{**msgspec.structs.asdict(self._settings), "identity_columns": identity},
             metrics=self._signatures,
-            tables=Tables(items.finish(), candidates.finish(), receipts, scores),
+            tables=tables,
         )
 
-    def _read_items(self, writer: folders.TableWriter) -> int:
-        """Store the items, and keep back only the columns that scoring needs."""
-        count = 0
+    def _read_items(self, writer: folders.TableWriter) -> Iterator[pl.DataFrame]:
+        """Store the items, and pass on only the columns that scoring needs."""
         for items in self._items:
             items = with_references(items, self._items)
             self._has_references |= REFERENCES in items.columns
-            items = items.rename(self._name(items.columns, self._item_names, "item_"), strict=False)
+            items = self._named(items, self._item_names, "item_")
             items = items.with_columns(pl.col("input").fill_null(""))
             self._check_references(items)
+            self._item_count += items.height
             writer.add(items.drop(ROW))
             kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
-            self._partitions.add("items", items.select(n for n in items.columns if n in kept))
-            count += items.height
-        if not count:
+            yield items[[name for name in items.columns if name in kept]]
+        if not self._item_count:
             raise InputError(self._items.name, "there are no items", "add at least one row")
         writer.flush()
-        return count
 
-    def _name(self, columns: list[str], named: dict[str, str], prefix: str) -> dict[str, str]:
-        """Add final names for the user's columns that have none yet."""
-        new = {name: header for name, header in user_columns(columns).items() if name not in named}
+    def _read_outputs(self) -> Iterator[pl.DataFrame]:
+        for outputs in self._roster.enrol(self._outputs):
+            if (passes := self._roster.passes().height) * self._item_count > MAX_RECEIPTS:
+                problem = f"{passes:,} passes over the items are over {MAX_RECEIPTS:,} receipts"
+                raise InputError(self._outputs.name, problem, "check candidate_id and repeat")
+            yield self._named(outputs, self._output_names, "output_")
+        if not self._roster.candidates:
+            raise InputError(self._outputs.name, "there are no outputs", "add at least one row")
+        given = [*self._item_names.values(), *self._output_names.values()]
+        for scorer in self._scorers.values():
+            for name in set(scorer.columns) - {*ITEMS.schema, REFERENCES, *RECEIPTS.schema, *given}:
+                problem = f"it reads the column {quoted(name)}, which is not among {listing(given)}"
+                raise InputError(f"metric {scorer.signature.name}", problem, "add that column")
+
+    def _named(self, rows: pl.DataFrame, named: dict[str, str], prefix: str) -> pl.DataFrame:
+        """The rows with the user's columns under their final names, which `named` remembers."""
+        new = {
+            name: header for name, header in user_columns(rows.columns).items() if name not in named
+        }
         taken = [*self._item_names.values(), *named.values()]
         free = free_names(new.values(), taken, list(self._scorers), prefix)
         named |= {name: free[header] for name, header in new.items()}
-        return named
+        return rows.rename(named, strict=False) if named else rows
 
     def _check_references(self, items: pl.DataFrame) -> None:
         for scorer in self._scorers.values():
@@ -136,9 +152,27 @@ class _Run:
                 for row in items.filter(~rule.accepts(pl.col("reference")))[ROW].head(1):
                     raise InputError(self._items.locate(row), rule.problem, rule.fix)
 
+    def _receipts(self, rows: pl.DataFrame, item_columns: list[str]) -> pl.DataFrame:
+        # A column that a metric reads may first appear in a later batch.
+        if absent := [name for name in self._needed if name not in rows.columns]:
+            rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+        graded = grade(rows, self._scorers)
+        metrics = [name for name in graded.columns if name not in {*rows.columns, *RECEIPTS.schema}]
+        not_own = {*RECEIPTS.schema, *item_columns, *absent}
+        own = [name for name in rows.columns if name not in not_own and not name.startswith(STORED)]
+        return graded[[*RECEIPTS.schema, *metrics, *own]]
+
+    def _average(self, parts: list[Part], scores: folders.TableWriter) -> None:
+        """Average the passes of one partition, from its receipts less their texts."""
+        columns = ["candidate_id", "item_id", "status", "failure_kind"]
+        columns += [name + ending for name in self._scorers for ending in ("", "_reason")]
+        graded = [
+            pl.read_parquet(self._folder / p.file, columns=columns, glob=False) for p in parts
+        ]
+        if graded:
+            scores.add(average_passes(pl.concat(graded), list(self._scorers)))
+
     def _candidates(self, configurations: Mapping[str, Configuration]) -> list[Candidate]:
-        if not self._roster.candidates:
-            raise InputError(self._outputs.name, "there are no outputs", "add at least one row")
         candidates = [
             replace(candidate, configuration=configurations.get(name, candidate.configuration))
             for name, candidate in self._roster.candidates.items()
@@ -148,43 +182,3 @@ class _Run:
             problem = f"{listing(unused)} gave no outputs, and {listing(bare)} is not configured"
             raise InputError("configurations", problem, "use the ids that the outputs use")
         return candidates
-
-    def _score(self, item_count: int) -> tuple[list[Part], list[Part]]:
-        passes = self._roster.passes()
-        if passes.height * item_count > MAX_RECEIPTS:
-            problem = f"{passes.height:,} passes over the items are over {MAX_RECEIPTS:,} receipts"
-            raise InputError(self._outputs.name, problem, "check candidate_id and repeat")
-        has_repeats = passes.height > len(self._roster.candidates)
-        names = self._name(self._partitions.schema("outputs").names(), {}, "output_")
-        self._require_columns([*self._item_names.values(), *names.values()])
-        matcher = Matcher(self._items, self._outputs, passes)
-        receipts, scores = self._writer("receipts"), self._writer("scores")
-        for partition in self._partitions:
-            graded = []
-            for batch in self._receipts(matcher, partition["items"], partition["outputs"], names):
-                receipts.add(batch)
-                graded += [batch] * has_repeats
-            if graded:
-                scores.add(average_passes(pl.concat(graded), list(self._scorers)))
-        return receipts.finish(), scores.finish()
-
-    def _require_columns(self, given: list[str]) -> None:
-        available = [*ITEMS.schema, REFERENCES, *OUTPUTS.schema, *given]
-        for scorer in self._scorers.values():
-            for name in (name for name in scorer.columns if name not in available):
-                problem = f"it reads the column {quoted(name)}, which is not among {listing(given)}"
-                raise InputError(f"metric {scorer.signature.name}", problem, "add that column")
-
-    def _receipts(
-        self, matcher: Matcher, items: pl.DataFrame, outputs: pl.DataFrame, names: dict[str, str]
-    ) -> Iterator[pl.DataFrame]:
-        item_only = set(items.columns) - {"item_id"}
-
-        def receipts(rows: pl.DataFrame) -> pl.DataFrame:
-            graded = grade(rows, self._scorers)
-            later = {*RECEIPTS.schema, *item_only, *names.values()}
-            metrics = [name for name in graded.columns if name not in later]
-            own = [name for name in names.values() if not name.startswith(STORED)]
-            return graded.select(*RECEIPTS.schema, *metrics, *own)
-
-        return in_parallel(receipts, matcher.match(items, outputs.rename(names)))

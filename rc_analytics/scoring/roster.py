@@ -1,6 +1,6 @@
 """The candidates and passes of a run, learned from its outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -23,19 +23,21 @@ class Roster:
         self._passes: dict[tuple[str, int], int] = {}
         self._locate = locate
 
-    def enrol(self, outputs: pl.DataFrame) -> pl.DataFrame:
+    def enrol(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """The outputs, with `PASS` in place of the candidate's id, label and repeat."""
         described = ["candidate_id", "candidate_label", "repeat"]
-        firsts, groups = distinct_rows(outputs.select(described))
-        numbers = [self._number(*first) for first in outputs.select(*described, ROW)[firsts].rows()]
-        return outputs.drop(described).with_columns(pl.Series(PASS, numbers, pl.UInt32)[groups])
+        for outputs in batches:
+            firsts, groups = distinct_rows(outputs[described])
+            numbers = [self._number(*first) for first in outputs[[*described, ROW]][firsts].rows()]
+            yield outputs.drop(described).hstack([pl.Series(PASS, numbers, pl.UInt32)[groups]])
+        heard = {name for name, _ in self._passes}
+        for name in (name for name in self.candidates if name not in heard):
+            self._passes[name, 0] = len(self._passes)  # a silent candidate has a pass too
 
     def passes(self) -> pl.DataFrame:
-        """The candidate and repeat of each `PASS`, in order. A silent candidate has one too."""
-        heard = {name for name, _ in self._passes}
-        silent = [(name, 0) for name in self.candidates if name not in heard]
+        """The candidate and repeat of each `PASS` so far, in order."""
         schema = {name: RECEIPTS.schema[name] for name in ("candidate_id", "repeat")}
-        return pl.DataFrame([*self._passes, *silent], schema, orient="row")
+        return pl.DataFrame(list(self._passes), schema, orient="row")
 
     def _number(self, name: str, label: str | None, repeat: int | None, row: int) -> int:
         candidate = self.candidates.setdefault(name, Candidate(name))

@@ -1,27 +1,21 @@
 """Rows from any source, under our column names and types, checked as they are read."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.source import Source
-from rc_analytics.tables import INTERNAL, MAX_AMOUNT, MAX_REPEAT, Column, Table
+from rc_analytics.scoring.numbers import read_numbers
+from rc_analytics.tables import INTERNAL, Column, Table
 
 ROW = f"{INTERNAL}row"
 """Each row's number across all of its table's sources, from which an error finds its line."""
 
 _USER = f"{INTERNAL}user:"
 """Starts the name of a user's column, until all are known and can be given final names."""
-
-# `0,25` has one reading. `1,250` has two, and is refused.
-_DECIMAL_COMMA = r"^(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)$"
-_FIXES = {
-    "amount": f"write a plain number from 0 to {MAX_AMOUNT:.0e}, or leave it empty if unknown",
-    "repeat": f"number the passes with whole numbers from 0 to {MAX_REPEAT:,}",
-}
 
 
 def user_columns(columns: Sequence[str]) -> dict[str, str]:
@@ -35,11 +29,13 @@ class Rows:
     def __init__(self, sources: Sequence[Source], table: Table) -> None:
         self._sources, self._table = sources, table
         self._starts: list[int] = []
+        self._spellings: dict[str, str] = {}
         self.name = ", ".join(dict.fromkeys(source.name for source in sources)) or table.name
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """Batches with every column of the table, `ROW`, and the user's own columns."""
         done = 0
+        read: list[tuple[str, list[str]]] = []
         for source in self._sources:
             self._starts.append(done)
             headers: dict[str, None] = {}
@@ -48,8 +44,13 @@ class Rows:
                     headers |= dict.fromkeys(batch.columns)
                     yield self._checked(batch, source, done)
                     done += batch.height
+            read += [(source.name, list(headers))] * bool(headers)
             if headers and "output" in self._table.schema:
                 self._require(["output", "error"], list(headers), source.name)
+        # Items may have no references at all, but one file without them is a misnamed column.
+        if any(self._has(["reference"], names) for _, names in read):
+            for name, names in read:
+                self._require(["reference"], names, name)
 
     def locate(self, row: int) -> str:
         number = bisect_right(self._starts, row) - 1
@@ -60,15 +61,23 @@ class Rows:
         ours: dict[Column, pl.Series] = {}
         for header, column in self._table.match(given).items():
             if column in ours:
-                problem = f"{listing([ours[column].name, header])} both name {column.name}"
+                problem = f"the column {quoted(header)} is a second {column.name}"
                 raise InputError(source.name, problem, "keep one of them, or rename the other")
-            ours[column] = given.pop(header)
-        numbers = pl.int_range(start, start + batch.height, eager=True).alias(ROW)
+            ours[column] = given.pop(header).alias(column.name)
+
+        typed = read_numbers(
+            {column: values for column, values in ours.items() if column.is_number},
+            lambda row: self.locate(start + row),
+        )
+        typed |= {c: _text(c, values, source) for c, values in ours.items() if not c.is_number}
         rows = pl.DataFrame(
             [
-                *(self._typed(c, ours.get(c), source, numbers) for c in self._table.columns),
-                numbers,
-                *(_plain(values).alias(_USER + header) for header, values in given.items()),
+                *(
+                    typed[c] if c in typed else pl.Series(c.name, dtype=c.dtype).clear(batch.height)
+                    for c in self._table.columns
+                ),
+                pl.int_range(start, start + batch.height, eager=True).alias(ROW),
+                *(_plain(given[header].alias(name)) for header, name in self._own(given).items()),
             ]
         )
         for column in self._table.columns:
@@ -76,47 +85,11 @@ class Rows:
                 rows = self._identified(rows, column, batch.columns, source)
         return rows
 
-    def _typed(
-        self, column: Column, values: pl.Series | None, source: Source, numbers: pl.Series
-    ) -> pl.Series:
-        if values is None:
-            return pl.Series(column.name, dtype=column.dtype).extend_constant(None, len(numbers))
-        values = values.alias(column.name)
-        if column.is_number:
-            return self._numbers(column, values, numbers)
-        try:
-            text = as_text(values)
-        except pl.exceptions.PolarsError:
-            problem = f"the column {column.name} holds {values.dtype}, which is not text"
-            raise InputError(source.name, problem, "convert it to text") from None
-        if column.kind == "id":
-            return text if source.exact_ids else text.str.strip_chars()
-        if column.name == "error":
-            return text.set(text.str.contains(r"^\s*(?i:false)?\s*$"), None)
-        if source.has_nulls or column.name == "input":
-            return text
-        return text.set(~text.str.contains(r"\S"), None)
-
-    def _numbers(self, column: Column, values: pl.Series, numbers: pl.Series) -> pl.Series:
-        if not values.dtype.is_numeric():
-            values = as_text(values)
-        parsed = values.cast(pl.Float64, strict=False)
-        if parsed.null_count() > values.null_count():
-            text = values.str.strip_chars()
-            values = text.set(text == "", None)
-            with_point = values.str.replace(",", ".").zip_with(
-                values.str.contains(_DECIMAL_COMMA), values
-            )
-            parsed = with_point.cast(pl.Float64, strict=False)
-        unreadable = parsed.is_null() & values.is_not_null()
-        parsed = parsed.fill_nan(None)
-        allowed = column.holds(pl.first())
-        if column.kind == "repeat":
-            allowed &= (pl.first() % 1 == 0).fill_null(True)
-        for row in (unreadable | ~parsed.to_frame().select(allowed).to_series()).arg_true().head(1):
-            problem = f"{column.name} cannot be {quoted(values[row])}"
-            raise InputError(self.locate(numbers[row]), problem, _FIXES[column.kind])
-        return parsed.cast(column.dtype)
+    def _own(self, headers: Iterable[str]) -> dict[str, str]:
+        """The user's columns, as first spelled: `Lang` in one file is `lang` in the next."""
+        names = {h: self._spellings.setdefault(h.strip().casefold(), h) for h in headers}
+        is_clash = len(set(names.values())) < len(names)
+        return {header: _USER + (header if is_clash else name) for header, name in names.items()}
 
     def _identified(
         self, rows: pl.DataFrame, column: Column, headers: list[str], source: Source
@@ -134,10 +107,28 @@ class Rows:
             raise InputError(self.locate(row), f"the row has no {column.name}", fix)
         return rows.filter(has_id)
 
+    def _has(self, any_of: list[str], headers: list[str]) -> bool:
+        return any(column.name in any_of for column in self._table.match(headers).values())
+
     def _require(self, any_of: list[str], headers: list[str], place: str) -> None:
-        if not any(column.name in any_of for column in self._table.match(headers).values()):
+        if not self._has(any_of, headers):
             problem = f"there is no column {any_of[0]}; the columns are {listing(headers)}"
             raise InputError(place, problem, f"add it, or rename a column to {any_of[0]}")
+
+
+def _text(column: Column, values: pl.Series, source: Source) -> pl.Series:
+    try:
+        text = as_text(values)
+    except pl.exceptions.PolarsError:
+        problem = f"the column {column.name} holds {values.dtype}, which is not text"
+        raise InputError(source.name, problem, "convert it to text") from None
+    if column.kind == "id":
+        return text if source.exact_ids else text.str.strip_chars()
+    if column.name == "error":
+        return text.set(text.str.contains(r"^\s*(?i:false)?\s*$"), None)
+    if source.has_nulls or column.name == "input":
+        return text
+    return text.set(~text.str.contains(r"\S"), None)
 
 
 def _plain(values: pl.Series) -> pl.Series:
