@@ -8,7 +8,8 @@ import sys
 
 def main() -> None:
     # One arena, which keeps its pages, lets each stage reuse the memory of the stage before.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:10000")
+    allocator = "narenas:1,oversize_threshold:0,dirty_decay_ms:10000"
+    os.environ.setdefault("_RJEM_MALLOC_CONF", allocator)
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so drafts are removed
 

@@ -40,9 +40,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
     """The file as UTF-8 with no byte-order mark, cut only after a line feed."""
     with opened(path) as file:
-        blocks: Iterator[bytes] = _cut(file, path)
-        if encoding:
-            blocks = map(str.encode, _cut(io.TextIOWrapper(file, encoding, newline=""), path))
+        blocks = _recoded(file, path, encoding) if encoding else _cut(file, path)
         for first in islice(blocks, 1):
             yield first.removeprefix(codecs.BOM_UTF8)
         yield from blocks
@@ -52,6 +50,11 @@ def in_chunks(blocks: Iterator[bytes]) -> Iterator[list[bytes]]:
     """Blocks are small, so that their memory is reused. A chunk has enough to be worth a query."""
     while chunk := list(islice(blocks, BLOCKS_PER_CHUNK)):
         yield chunk
+
+
+def _recoded(file: BinaryIO, path: Path, encoding: str) -> Iterator[bytes]:
+    with io.TextIOWrapper(file, encoding, newline="") as text:
+        yield from map(str.encode, _cut(text, path))
 
 
 def _cut(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:

@@ -44,8 +44,8 @@ class _File:
 
     def rows(self) -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-        with opened(self.path) as raw:
-            text = io.TextIOWrapper(raw, self.encoding or "utf-8", "rca-mark", newline="")
+        codec = self.encoding or "utf-8"
+        with opened(self.path) as raw, io.TextIOWrapper(raw, codec, "rca-mark", "") as text:
             lines = map(self._decoded, enumerate(text, start=1))
             reader = csv.reader(
                 lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True

@@ -121,6 +121,12 @@ def read_evidence_json(path: Path) -> StoredRun:
     variants = (document.variant_manifests or {}).get(step_id, {})
     position = {name: number for number, name in enumerate(extra.candidate_order)}
     ordered = sorted(claims, key=lambda c: (position.get(c.candidate_id, 0), not c.is_incumbent))
+    candidates = [_candidate(claim, variants.get(claim.candidate_id), origin) for claim in ordered]
+    flaws += [
+        Flaw("missing_or_invalid_config", candidate_id=candidate.candidate_id)
+        for candidate in candidates
+        if candidate.candidate_id in variants and not candidate.configuration
+    ]
     settings = Settings(
         experiment_id=document.experiment_id if (document.experiment_id or "").strip() else None,
         name=extra.name,
@@ -136,7 +142,7 @@ def read_evidence_json(path: Path) -> StoredRun:
         items,
         results,
         receipts,
-        [_candidate(claim, variants.get(claim.candidate_id), origin) for claim in ordered],
+        candidates,
         claims,
         extra.metrics or [Signature(document.quality_metric)],
         settings,

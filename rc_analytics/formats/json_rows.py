@@ -199,7 +199,8 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
 
     amounts = [key for key in columns if kinds[key] is _NUMBER]
     if any(columns[key].is_in([0.0, 1.0]).any() for key in amounts):
-        if found(amounts, "true|false", text().filter(text().str.contains("true|false"))):
+        with_booleans = text().filter(text().str.contains("true|false"))
+        if found(amounts, "true|false", with_booleans):
             return True
     for key, values in columns.items():
         if kinds[key] is not _TEXT:

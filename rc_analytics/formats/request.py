@@ -21,12 +21,16 @@ _NOT_EMPTY = msgspec.Meta(min_length=1)
 
 
 class RequestItem(msgspec.Struct, forbid_unknown_fields=True):
+    """One case. Without a reference, a metric that needs one leaves it ungraded."""
+
     item_id: NonBlank
     input: str = ""
     reference: str | None = None
 
 
 class RequestOutput(msgspec.Struct, forbid_unknown_fields=True):
+    """A candidate's output for one item, or the error that it gave instead."""
+
     item_id: NonBlank
     output: str | None = None
     error: str | None = None
@@ -35,6 +39,8 @@ class RequestOutput(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class RequestCandidate(msgspec.Struct, forbid_unknown_fields=True):
+    """One model or revision. `rca check` needs its configuration."""
+
     id: NonBlank
     label: str | None = None
     configuration: Configuration | None = None
@@ -42,6 +48,8 @@ class RequestCandidate(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Request(msgspec.Struct, forbid_unknown_fields=True):
+    """Items, and each candidate's outputs for them, for `rca score`."""
+
     items: Annotated[list[RequestItem], _NOT_EMPTY]
     candidates: Annotated[list[RequestCandidate], _NOT_EMPTY]
     experiment_id: NonBlank | None = None

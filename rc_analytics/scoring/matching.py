@@ -24,10 +24,10 @@ class Matcher:
         self._item_rows, self._output_rows, self._roster = item_rows, output_rows, roster
         self._ids, self._content = items["item_id"], items.drop("item_id", ROW).rechunk()
         self._item_bytes = frame_bytes(self._content) / max(items.height, 1)
-        for self._seed in count():  # noqa: B020
-            hashes = self._ids.hash(self._seed)
-            self._order = hashes.arg_sort()
-            self._hashes = hashes.sort()
+        for seed in count():
+            hashes = self._ids.hash(seed).rechunk()
+            self._seed, self._order = seed, hashes.arg_sort()
+            self._hashes = hashes[self._order].set_sorted()
             if self._hashes.n_unique() == items.height:
                 break
             self._refuse_repeated_item(items)  # if this returns, two ids only share a hash

@@ -1,7 +1,7 @@
 """The one scorer: it streams a submission's rows into a folder of evidence."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -38,6 +38,7 @@ def build_evidence(
     scorers: Sequence[Scorer],
     configurations: Mapping[str, Configuration] | None = None,
     destination: Path | None = None,
+    before_publishing: Callable[[Evidence], None] | None = None,
 ) -> Evidence:
     """Score a submission. The destination changes only once the whole run has succeeded."""
     if destination:
@@ -52,6 +53,8 @@ def build_evidence(
             run = _Run(submission, scorers, draft, Path(scratch), pool)
             manifest = run.write(configurations or {})
             folders.write_private(draft / MANIFEST, manifest.encode())
+        if before_publishing:
+            before_publishing(Evidence(draft, manifest))
         if destination:
             folders.publish(draft, manifest, destination)
     except BaseException:

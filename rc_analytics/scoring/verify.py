@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.errors import listing
+from rc_analytics.errors import InputError, listing
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import altered_files, discard
 from rc_analytics.evidence.manifest import Flaw
@@ -51,7 +51,11 @@ def verify(evidence: PathLike | Evidence) -> Verification:
         for column, signature in evidence.metrics.items()
         if (scorer := current_scorer(signature)) and scorer.signature == signature
     }
-    fresh = rescore(evidence)
+    try:
+        fresh = rescore(evidence)
+    except InputError as error:  # the stored tables break a rule that scoring upholds
+        flaw = Flaw("duplicate_or_invalid_item_ids", error.problem)
+        return Verification([flaw], evidence.receipt_count)
     try:
         flaws = [*evidence.manifest.flaws, *_differences(evidence, fresh, list(repeatable))]
     finally:
