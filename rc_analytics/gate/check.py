@@ -1,22 +1,29 @@
 """`rc.check`: a candidate against a written policy, and against a baseline."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import msgspec
+import polars as pl
 
-from rc_analytics.analysis.changes import MAX_CASES, changed_cases
-from rc_analytics.analysis.pairing import Pair, Run
+from rc_analytics.analysis.changes import MAX_CASES, Changes, changed_cases
+from rc_analytics.analysis.pairing import Ids, Pair, Run, on_references_of
 from rc_analytics.configuration import digest, json_digest
 from rc_analytics.errors import InputError, playing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.files import PathLike
-from rc_analytics.gate.decision import Decision, Issue, Subject
-from rc_analytics.gate.facts import Facts, RunFacts
-from rc_analytics.gate.policy import PolicyFile
-from rc_analytics.gate.rules import RULES, Measurement, judge
+from rc_analytics.gate.decision import Decision, Issue, Population, Subject, Verdict
+from rc_analytics.gate.facts import ROLES, Facts, Grouping, Lineup, Role
+from rc_analytics.gate.judging import Ask, decide
+from rc_analytics.gate.policy import ItemRules, Requirements
+from rc_analytics.gate.policy_file import PolicyFile
+from rc_analytics.gate.rules import RULES
+from rc_analytics.gate.selection import slices
 from rc_analytics.scoring.loading import load
+
+_NO_CHANGES = Changes(dict.fromkeys(["regressed", "fixed", "excluded", "total"], 0), [], 0)
 
 
 def check(
@@ -48,38 +55,54 @@ def check(
     elif baseline_candidate is not None:
         raise _needs_baseline("--baseline-candidate-id", "baseline_candidate_without_baseline")
     requirements = policy_file.requirements()
-    asked = [(rule, limit) for rule in RULES if (limit := requirements.value(rule.id)) is not None]
-    for rule in (rule for rule, _ in asked if rule.needs_baseline and base is None):
-        raise _needs_baseline(f"{policy_file.place}, {rule.id}", "missing_baseline")
+    place = f"{policy_file.place}, requirements"
+    sections = [(written, f"{place}.{at}") for at, _, written in requirements.find("slices")]
+    asks = _asks(requirements, requirements, place)
+    sliced = [(written, at, _asks(written, requirements, at)) for written, at in sections]
+    for ask in chain(asks, *(own for _, _, own in sliced)):
+        if ask.needs_baseline and base is None:
+            raise _needs_baseline(ask.place, "missing_baseline")
 
-    own_facts = RunFacts(head)
-    facts = Facts(own_facts, RunFacts(base) if base else own_facts)
-    pair = Pair(head, base or head)
-    own = [Issue(f.code, "candidate", "candidate", f.detail) for f in _flaws(facts.candidate)]
+    head = on_references_of(base, head) if base else head
+    pair = Pair(head, base or head, shared_only=requirements.compare_on == "shared_items")
+    lineup = Lineup(pair, has_baseline=base is not None)
+    facts = Facts(Grouping(lineup))
+    own = [Issue(f.code, "candidate", "candidate", f.detail) for f in _flaws(facts, "candidate")]
     theirs = [
-        Issue(f.code, "baseline", "comparison", f.detail) for f in _flaws(facts.baseline) if base
+        Issue(f.code, "baseline", "comparison", f.detail) for f in _flaws(facts, "baseline") if base
     ]
-    issues = [*own, *theirs, *_mismatches(pair)]
-    verdicts = [
-        judge(
-            rule,
-            limit,
-            Measurement() if (issues if rule.needs_baseline else own) else rule.measure(facts),
-        )
-        for rule, limit in asked
-    ]
+    issues = [*own, *theirs, *_mismatches(pair, facts)]
+
+    def verdict(ask: Ask, facts: Facts, slice_name: str | None = None) -> Verdict:
+        is_sound = not (issues if ask.needs_baseline else own)
+        return decide(ask, facts, is_sound=is_sound, slice_name=slice_name)
+
+    verdicts = [verdict(ask, facts) for ask in asks]
+    for written, at, own_asks in sliced:
+        for name, part in slices(lineup, written, at, show_case_text=changed):
+            verdicts += [verdict(ask, part, name) for ask in own_asks]
     # A run with no answers is comparable and its rules stand, but it must never pass.
-    is_silent = own_facts.counts.errors == own_facts.counts.items and not issues
+    is_silent = facts.totals().errors == facts.size and not issues
     return Decision(
         rules=verdicts,
         evidence_issues=issues + [Issue("no_answered_items", "candidate", "candidate")] * is_silent,
-        population=None if issues else facts.population,
+        population=None if issues else _population(facts),
         candidate=_subject(head, is_sound=not own),
         baseline=_subject(base, is_sound=not theirs) if base else None,
         policy_sha256=policy_file.sha256,
+        reference_source=head.evidence.manifest.reference_source,
         item_differences=pair.item_differences,
-        changed=changed_cases(pair, max_cases) if changed and not issues else None,
+        changed=(_NO_CHANGES if issues else changed_cases(pair, max_cases)) if changed else None,
     )
+
+
+def _asks(section: ItemRules, whole: Requirements, place: str) -> list[Ask]:
+    worst_case = (section.on_missing or whole.on_missing) == "worst_case"
+    return [
+        Ask(rule, rule_id, name, setting, f"{place}.{rule_id}", worst_case)
+        for rule in RULES
+        for rule_id, name, setting in section.find(rule.kind)
+    ]
 
 
 def _needs_baseline(place: str, code: str) -> InputError:
@@ -87,29 +110,47 @@ def _needs_baseline(place: str, code: str) -> InputError:
     return InputError(place, "this compares with a baseline, and none is given", fix, code)
 
 
-def _flaws(facts: RunFacts) -> Iterator[Flaw]:
-    run = facts.run
+def _flaws(facts: Facts, role: Role) -> Iterator[Flaw]:
+    run = facts.run(role)
     yield from run.flaws
     if run.candidate.configuration is None:
         yield Flaw("missing_or_invalid_config")
-    if facts.counts.items != run.evidence.item_count:
+    if facts.totals(role=role).items != run.evidence.item_count:
         yield Flaw("receipt_population_mismatch")
 
 
-def _mismatches(pair: Pair) -> Iterator[Issue]:
+def _mismatches(pair: Pair, facts: Facts) -> Iterator[Issue]:
     head, base = pair.candidate.evidence.manifest, pair.baseline.evidence.manifest
     if head.experiment_id is None or base.experiment_id is None:
         yield Issue("workload_mismatch", "both", "comparison", "no id is given")
     elif head.experiment_id != base.experiment_id:
         detail = f"{quoted(head.experiment_id)} against {quoted(base.experiment_id)}"
         yield Issue("workload_mismatch", "both", "comparison", detail)
-    if (head.metrics[0], head.reference_source) != (base.metrics[0], base.reference_source):
-        sides = (
-            f"{m.metrics[0]} v{m.metrics[0].version} on {m.reference_source}" for m in (head, base)
-        )
-        yield Issue("evaluator_hash_mismatch", "both", "comparison", " against ".join(sides))
-    if pair.item_differences:
+    if pair.metric_difference:
+        yield Issue("evaluator_hash_mismatch", "both", "comparison", pair.metric_difference)
+    if pair.item_differences and not pair.shared_only:
         yield Issue("content_hash_mismatch", "both", "comparison")
+    elif not facts.shared.size:
+        yield Issue("no_shared_items", "both", "comparison")
+
+
+def _population(facts: Facts) -> Population:
+    """Who has a score on both sides, of the items that are compared."""
+    shared = facts.shared
+    head, base = (shared.totals(role=role) for role in ROLES)
+    excluded = Ids.of(pl.concat(shared.unscored_ids(role) for role in ROLES).unique())
+    return Population(
+        required=shared.size,
+        candidate=facts.size,
+        paired=shared.size - excluded.count,
+        excluded=excluded.count,
+        excluded_item_ids=excluded.item_ids,
+        coverage_complete=not excluded.count,
+        candidate_errors=head.errors,
+        candidate_ungraded=head.ungraded,
+        baseline_errors=base.errors,
+        baseline_ungraded=base.ungraded,
+    )
 
 
 def _subject(run: Run, *, is_sound: bool) -> Subject:

@@ -21,6 +21,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     """One rule's outcome."""
 
     id: str
+    kind: str = ""
+    """Which rule this is, such as `metrics.*.minimum`. Unlike the id, it holds no user's text."""
+    slice: str | None = None
     status: Status
     reason: str
     observed: float | None = None
@@ -31,6 +34,14 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     direction: Literal["minimum", "maximum"] | None = None
     bounds: tuple[float | None, float | None] | UnsetType = UNSET
     """Where something is missing, the lowest and highest that the figure could be."""
+    interval: tuple[float, float] | None = None
+    """A lower and an upper bound, each of which holds on its own with `confidence`."""
+    confidence: float | None = None
+    cases_needed: int | None = None
+    """In all, for cases like these to pass. None if the rule is settled, or no number would do."""
+    item_ids: list[str] | None = None
+    """The first of the items that count against the rule."""
+    detail: str | None = None
 
 
 class Issue(msgspec.Struct, frozen=True):
@@ -84,6 +95,8 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     candidate: Subject
     baseline: Subject | None
     policy_sha256: str
+    reference_source: str = "labels"
+    """With anything but `labels`, scores measure agreement and not accuracy."""
     item_differences: ItemDifferences | None = None
     changed: Changes | None = None
 
@@ -99,8 +112,23 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     def exit_code(self) -> int:
         return EXIT_CODES[self.status]
 
+    @property
+    def measures(self) -> Literal["accuracy", "agreement"]:
+        return "accuracy" if self.reference_source == "labels" else "agreement"
+
     def __bool__(self) -> bool:
         return self.passed
+
+    def __repr__(self) -> str:
+        passed = sum(verdict.status == "pass" for verdict in self.rules)
+        agreement = "" if self.measures == "accuracy" else ", on agreement, not accuracy"
+        summary = f"{self.status}, {passed:,} of {len(self.rules):,} rules met{agreement}"
+        return f"<Decision for {self.candidate.candidate_id!r}: {summary}>"
+
+    def _repr_html_(self) -> str:
+        from rc_analytics.render.notebook import decision_html
+
+        return decision_html(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The decision's JSON."""
@@ -117,7 +145,8 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
             if fields[optional] is None:
                 del fields[optional]
         policy = {"sha256": fields.pop("policy_sha256")}
-        return _envelope(self.status) | fields | {"compatibility": compatibility, "policy": policy}
+        fields |= {"compatibility": compatibility, "policy": policy, "measures": self.measures}
+        return _envelope(self.status) | fields
 
 
 def error_document(error: RcaError) -> dict[str, Any]:

@@ -1,27 +1,42 @@
-"""The figures that rules read. Each is computed once, and only if a rule asks for it."""
+"""The figures that rules read, for all the items or for each slice of them.
 
-from dataclasses import dataclass
+A figure is computed only if a rule asks for it, and then for every slice at once.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Literal, TypeVar
 
 import polars as pl
 
-from rc_analytics.analysis.pairing import Ids, Run
-from rc_analytics.engines import exact_sum, settled
+from rc_analytics.analysis.pairing import Ids, Pair, Run
+from rc_analytics.engines import PLACES, exact_sum
 from rc_analytics.evidence.measures import ANSWERED, Spend
-from rc_analytics.gate.decision import Population
+from rc_analytics.statistics.sample import Sample
+from rc_analytics.tables import INTERNAL
+
+T = TypeVar("T")
+Role = Literal["candidate", "baseline"]
+Figures = dict[str, Any]
+
+ROLES: tuple[Role, Role] = ("candidate", "baseline")
+GROUP = f"{INTERNAL}group"
 
 
 @dataclass(frozen=True)
-class Counts:
+class Totals:
+    """One run's scores on one metric."""
+
     items: int
     errors: int
-    ungraded: int
+    graded: int
     worst_sum: float
     best_sum: float
 
     @property
-    def graded(self) -> int:
-        return self.items - self.errors - self.ungraded
+    def ungraded(self) -> int:
+        return self.items - self.errors - self.graded
 
     @property
     def worst(self) -> float:
@@ -34,73 +49,211 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class RunFacts:
-    run: Run
+class Lineup:
+    """Both runs' scores in the order of the candidate's items, so that slicing needs no join."""
+
+    pair: Pair
+    has_baseline: bool
+    """Without one, the candidate stands for both sides."""
+    _scores: dict[Role, pl.DataFrame] = field(default_factory=dict)
+
+    def run(self, role: Role) -> Run:
+        return self.pair.candidate if role == "candidate" else self.pair.baseline
 
     @cached_property
-    def counts(self) -> Counts:
-        status = pl.col("status")
-        figures = self.run.scores.select(
-            items=pl.len(),
-            errors=(status == "error").sum(),
-            ungraded=(status == "ungraded").sum(),
-            worst_sum=exact_sum(pl.col("quality_worst")),
-            best_sum=exact_sum(pl.col("quality_best")),
-        )
-        return Counts(**figures.collect().row(0, named=True))
+    def ids(self) -> pl.Series:
+        return self.pair.candidate.evidence.items.select("item_id").collect().to_series()
 
     @cached_property
-    def unscored_ids(self) -> pl.Series:
-        if self.counts.graded == self.counts.items:
-            return pl.Series("item_id", dtype=pl.String)
-        return (
-            self.run.scores.filter(pl.col("quality").is_null())
-            .select("item_id")
-            .collect()
-            .to_series()
-        )
+    def is_shared(self) -> pl.Series | None:
+        """Whether the baseline has each item unchanged. None if the two have the same items."""
+        if self.pair.item_differences is None:
+            return None
+        return self.ids.is_in(self.pair.unchanged_ids.collect().to_series().implode())
+
+    def scores(self, role: Role) -> pl.DataFrame:
+        if role not in self._scores:
+            own = _narrow_scores(self.run(role))
+            rows = self.ids.to_frame().lazy().join(own, "item_id", "left", maintain_order="left")
+            self._scores[role] = rows.drop("item_id").collect()
+        return self._scores[role]
+
+
+def _narrow_scores(run: Run) -> pl.LazyFrame:
+    bounds = (f"{column}{end}" for column in run.evidence.metrics for end in ("_worst", "_best"))
+    graded = pl.col(*run.evidence.metrics).is_not_null().name.suffix("_graded")
+    return run.scores.select("item_id", *bounds, graded, error=pl.col("status") == "error")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The candidate's items, divided into groups."""
+
+    lineup: Lineup
+    groups: pl.Series | None = None
+    """Each item's group number, or null if it is in none. None puts every item in group 0."""
+    _kept: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @cached_property
-    def spend(self) -> Spend:
-        return Spend(**self.run.receipts.select(**Spend.aggregates()).collect().row(0, named=True))
+    def sizes(self) -> dict[int | None, int]:
+        if self.groups is None:
+            return {0: self.lineup.pair.candidate.evidence.item_count}
+        return dict(self.groups.value_counts().rows())
 
     @cached_property
-    def latencies(self) -> pl.Series | None:
-        """Every call's latency, null for an untimed error. None if an answer was not timed."""
-        calls = self.run.receipts.select("latency_ms", answered=ANSWERED).collect()
-        answers = calls["latency_ms"].filter(calls["answered"])
-        return None if answers.is_empty() or answers.has_nulls() else calls["latency_ms"]
+    def shared(self) -> "Grouping":
+        """The same groups, less the items that the baseline lacks or has otherwise."""
+        if (is_shared := self.lineup.is_shared) is None:
+            return self
+        groups = pl.when(is_shared).then(0 if self.groups is None else self.groups)
+        return Grouping(self.lineup, pl.select(groups).to_series())
+
+    def scores(self, role: Role) -> pl.LazyFrame:
+        if self.groups is None:
+            return _narrow_scores(self.lineup.run(role))
+        return self._placed(self.lineup.scores(role))
+
+    def pairs(self) -> pl.LazyFrame:
+        """Each item's scores. The baseline's columns start with `baseline_`."""
+        before = self.lineup.scores("baseline").rename(lambda name: f"baseline_{name}")
+        return self._placed(self.lineup.scores("candidate").hstack(before))
+
+    def receipts(self, role: Role) -> pl.LazyFrame:
+        receipts = self.lineup.run(role).receipts
+        if self.groups is None:
+            return receipts.with_columns(pl.lit(0).alias(GROUP))
+        return receipts.join(self._placed(self.lineup.ids.to_frame()), on="item_id")
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What `compute` gives for all the groups, kept for the next group that asks."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        kept: T = self._kept[key]
+        return kept
+
+    def figures(self, rows: pl.LazyFrame, aggregates: dict[str, pl.Expr]) -> dict[int, Figures]:
+        """Each group's aggregates, from one query."""
+        if self.groups is None:
+            frame = rows.select(pl.lit(0).alias(GROUP), **aggregates).collect()
+        else:
+            frame = rows.group_by(GROUP).agg(**aggregates).collect()
+        return {
+            group: {name: frame[name][row] for name in aggregates}
+            for row, group in enumerate(frame[GROUP])
+        }
+
+    def _placed(self, lined_up: pl.DataFrame) -> pl.LazyFrame:
+        rows = lined_up.with_columns(self.lineup.ids)
+        if self.groups is None:
+            return rows.lazy()
+        return rows.with_columns(self.groups.alias(GROUP)).lazy().drop_nulls(GROUP)
 
 
 @dataclass(frozen=True)
 class Facts:
-    """With no baseline, the candidate stands for both sides."""
+    """The figures of one group of items."""
 
-    candidate: RunFacts
-    baseline: RunFacts
-
-    @cached_property
-    def population(self) -> Population:
-        """Who has a score on both sides. The two runs must have the same items."""
-        head, base = self.candidate.counts, self.baseline.counts
-        excluded = Ids.of(
-            pl.concat([self.candidate.unscored_ids, self.baseline.unscored_ids]).unique()
-        )
-        return Population(
-            required=head.items,
-            candidate=head.items,
-            paired=head.items - excluded.count,
-            excluded=excluded.count,
-            excluded_item_ids=excluded.item_ids,
-            coverage_complete=not excluded.count,
-            candidate_errors=head.errors,
-            candidate_ungraded=head.ungraded,
-            baseline_errors=base.errors,
-            baseline_ungraded=base.ungraded,
-        )
+    grouping: Grouping
+    group: int = 0
 
     @property
-    def regression_bounds(self) -> tuple[float, float]:
-        """The least and most that the mean can have dropped. Equal when no score is missing."""
-        head, base = self.candidate.counts, self.baseline.counts
-        return settled(base.worst - head.best), settled(base.best - head.worst)
+    def size(self) -> int:
+        return self.grouping.sizes.get(self.group, 0)
+
+    @property
+    def shared(self) -> "Facts":
+        return replace(self, grouping=self.grouping.shared)
+
+    def run(self, role: Role = "candidate") -> Run:
+        return self.grouping.lineup.run(role)
+
+    def totals(self, column: str = "quality", role: Role = "candidate") -> Totals:
+        role = role if self.grouping.lineup.has_baseline else "candidate"
+        figures = self._figures(
+            ("totals", column, role),
+            lambda: self.grouping.scores(role),
+            items=pl.len(),
+            errors=pl.col("error").sum(),
+            graded=pl.col(f"{column}_graded").sum(),
+            worst_sum=exact_sum(pl.col(f"{column}_worst")),
+            best_sum=exact_sum(pl.col(f"{column}_best")),
+        )
+        return Totals(**figures)
+
+    def paired(self, column: str) -> int:
+        """How many items have a score on both sides."""
+        fewest, most = sorted(self.totals(column, role).graded for role in ROLES)
+        if most == self.size:
+            return fewest
+        is_paired = pl.col(f"{column}_graded") & pl.col(f"baseline_{column}_graded")
+        return int(self._figures(("paired", column), self.grouping.pairs, n=is_paired.sum())["n"])
+
+    def differences(self, column: str) -> tuple[Sample, Sample]:
+        """Candidate minus baseline: in the worst case for what is missing, and in the best."""
+
+        def sample(change: pl.Expr) -> Sample:
+            key, sums = ("differences", str(change)), Sample.aggregates(change)
+            return Sample.from_row(self._figures(key, self.grouping.pairs, **sums))
+
+        worst, best = _changes(column)
+        return sample(worst), sample(worst if self.paired(column) == self.size else best)
+
+    def regressed(self) -> tuple[Ids, int]:
+        """The items that surely score below the baseline, and how many more may."""
+        worst, best = _changes("quality")
+        figures = self._figures(
+            "regressed",
+            self.grouping.pairs,
+            ids=pl.col("item_id").filter(best < 0).implode(),
+            open=((worst < 0) & (best >= 0)).sum(),
+        )
+        return Ids.of(figures["ids"]), figures["open"]
+
+    def below(self, minimum: float) -> tuple[Ids, int]:
+        """The items that surely score below `minimum`, and how many more may."""
+        worst, best = (pl.col(f"quality_{end}").round(PLACES) for end in ("worst", "best"))
+        figures = self._figures(
+            ("below", minimum),
+            lambda: self.grouping.scores("candidate"),
+            ids=pl.col("item_id").filter(best < minimum).implode(),
+            open=((worst < minimum) & (best >= minimum)).sum(),
+        )
+        return Ids.of(figures["ids"]), figures["open"]
+
+    def unscored_ids(self, role: Role) -> pl.Series:
+        if self.totals(role=role).graded == self.size:
+            return pl.Series("item_id", dtype=pl.String)
+        ids: pl.Series = self._figures(
+            ("unscored", role),
+            lambda: self.grouping.scores(role),
+            ids=pl.col("item_id").filter(~pl.col("quality_graded")).implode(),
+        )["ids"]
+        return ids
+
+    def spend(self, role: Role) -> Spend:
+        return Spend(**self._of_receipts("spend", role, **Spend.aggregates()))
+
+    def latencies(self) -> pl.Series | None:
+        """Every call's latency, null for an untimed error. None if an answer was not timed."""
+        latency = pl.col("latency_ms")
+        is_timed = ANSWERED.any() & ~(latency.is_null() & ANSWERED).any()
+        figures = self._of_receipts("latency", "candidate", calls=latency.implode(), timed=is_timed)
+        return figures["calls"] if figures["timed"] else None
+
+    def _of_receipts(self, key: str, role: Role, /, **aggregates: pl.Expr) -> Figures:
+        return self._figures((key, role), lambda: self.grouping.receipts(role), **aggregates)
+
+    def _figures(
+        self, key: Hashable, rows: Callable[[], pl.LazyFrame], /, **aggregates: pl.Expr
+    ) -> Figures:
+        grouping = self.grouping
+        return grouping.once(key, lambda: grouping.figures(rows(), aggregates))[self.group]
+
+
+def _changes(column: str) -> tuple[pl.Expr, pl.Expr]:
+    """The least and the most that each item's score can have risen."""
+    worst, best = (
+        (pl.col(f"{column}_{own}") - pl.col(f"baseline_{column}_{other}")).round(PLACES)
+        for own, other in (("worst", "best"), ("best", "worst"))
+    )
+    return worst, best

@@ -1,123 +1,90 @@
-"""The rules. Each measures one figure; `judge` alone turns a figure into a verdict."""
+"""The rules. A new one is a function and a line here, and its key in `policy.py`."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import replace
 
-from msgspec import UNSET
-
-from rc_analytics.engines import settled
+from rc_analytics.analysis.pairing import Ids
+from rc_analytics.errors import quoted
 from rc_analytics.evidence.measures import percentile
-from rc_analytics.gate.decision import Status, Verdict
+from rc_analytics.gate import score_rules
 from rc_analytics.gate.facts import Facts
+from rc_analytics.gate.judging import INCOMPLETE, Ask, Measurement, Rule
+from rc_analytics.gate.policy import MetricPin, MustPass
+from rc_analytics.gate.policy_sql import MAX_ROWS, compares, offending_rows
+from rc_analytics.gate.selection import filtered
+from rc_analytics.metrics.metric import Signature
 
-INCOMPLETE = "incomplete_quality_coverage"
 COST_UNKNOWN = "measurement_comparability_not_established"
 LATENCY_UNKNOWN = "measurement_provenance_not_established"
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """A figure that lies from `low` to `high`. The two are equal when nothing is missing."""
-
-    low: float | None = None
-    high: float | None = None
-    count: int | None = None
-    denominator: int | None = None
-    doubt: str | None = None
-    """The reason to give if the figure does not settle the rule."""
-    worst_case_counts: bool = False
-    """Whether bounds that are both on one side of the threshold settle the rule."""
-
-    @classmethod
-    def of(cls, value: float, count: int, denominator: int) -> "Measurement":
-        return cls(value, value, count, denominator)
+def _experiment(facts: Facts, ask: Ask) -> Measurement:
+    found = facts.run().evidence.experiment_id
+    return _pinned(found == ask.setting, quoted(found) if found else "none", quoted(ask.setting))
 
 
-@dataclass(frozen=True)
-class Rule:
-    id: str
-    measure: Callable[[Facts], Measurement]
-    unit: str
-    direction: Literal["minimum", "maximum"]
-    needs_baseline: bool = False
-    blocked: str = "invalid_candidate_evidence"
-    """The reason to give when the evidence that it needs is not sound."""
+def _metric(facts: Facts, ask: Ask) -> Measurement:
+    found = facts.run().evidence.manifest.metrics[0]
+    pin = MetricPin(ask.setting) if isinstance(ask.setting, str) else ask.setting
+    holds = pin.name in (found.name, found.metric) and pin.options.items() <= found.options.items()
+    return _pinned(holds, str(found), str(Signature(pin.name, pin.options)))
 
 
-def judge(rule: Rule, threshold: float, measured: Measurement) -> Verdict:
-    status: Status = "indeterminate"
-    observed = None
-    low, high = (_figure(bound) for bound in (measured.low, measured.high))
-    if low is not None and high is not None and (measured.worst_case_counts or not measured.doubt):
-        is_floor = rule.direction == "minimum"
-        worst, best = (low, high) if is_floor else (high, low)
-        sign, limit = (1 if is_floor else -1), _figure(threshold) or 0
-        if sign * worst >= sign * limit:
-            status, observed = "pass", worst
-        elif sign * best < sign * limit:
-            status, observed = "fail", best
-    reasons = {"pass": "requirement_met", "fail": "threshold_breached"}
-    return Verdict(
-        id=rule.id,
-        status=status,
-        reason=reasons.get(status) or measured.doubt or rule.blocked,
-        observed=_finite(observed),
-        threshold=threshold,
-        count=measured.count,
-        denominator=measured.denominator,
-        unit=rule.unit,
-        direction=rule.direction,
-        bounds=UNSET if low == high else (_finite(low), _finite(high)),
-    )
+def _pinned(holds: bool, found: str, wanted: str) -> Measurement:
+    detail = None if holds else f"the evidence has {found}, and the policy asks for {wanted}"
+    return replace(Measurement.of(holds, int(holds), 1), detail=detail)
 
 
-def _figure(value: float | None) -> float | None:
-    return settled(value) if isinstance(value, float) else value
+def _items(facts: Facts, ask: Ask) -> Measurement:
+    totals = facts.totals()
+    if totals.errors == totals.items:
+        return Measurement(count=0, denominator=totals.items, doubt="no_answered_items")
+    return Measurement.of(totals.items, totals.items, totals.items)
 
 
-def _finite(value: float | None) -> float | None:
-    return None if value == math.inf else value
+def _error_rate(facts: Facts, ask: Ask) -> Measurement:
+    totals = facts.totals()
+    return Measurement.of(totals.errors / totals.items, totals.errors, totals.items)
 
 
-def _items(facts: Facts) -> Measurement:
-    counts = facts.candidate.counts
-    if counts.errors == counts.items:
-        return Measurement(count=0, denominator=counts.items, doubt="no_answered_items")
-    return Measurement.of(counts.items, counts.items, counts.items)
+def _ungraded_rate(facts: Facts, ask: Ask) -> Measurement:
+    totals = facts.totals()
+    return Measurement.of(totals.ungraded / totals.items, totals.ungraded, totals.items)
 
 
-def _error_rate(facts: Facts) -> Measurement:
-    counts = facts.candidate.counts
-    return Measurement.of(counts.errors / counts.items, counts.errors, counts.items)
-
-
-def _ungraded_rate(facts: Facts) -> Measurement:
-    counts = facts.candidate.counts
-    return Measurement.of(counts.ungraded / counts.items, counts.ungraded, counts.items)
-
-
-def _known_config(facts: Facts) -> Measurement:
-    is_known = facts.candidate.run.candidate.configuration is not None
+def _known_config(facts: Facts, ask: Ask) -> Measurement:
+    is_known = facts.run().candidate.configuration is not None
     return Measurement.of(is_known, int(is_known), 1)
 
 
-def _quality(facts: Facts) -> Measurement:
-    counts = facts.candidate.counts
-    doubt = INCOMPLETE if counts.graded < counts.items else None
-    return Measurement(counts.worst, counts.best, counts.graded, counts.items, doubt)
+def _regressed_items(facts: Facts, ask: Ask) -> Measurement:
+    return _offenders(*facts.regressed(), facts.paired("quality"), facts.size, ask)
 
 
-def _regression(facts: Facts) -> Measurement:
-    population = facts.population
-    doubt = INCOMPLETE if population.excluded else None
-    return Measurement(*facts.regression_bounds, population.paired, population.required, doubt)
+def _must_pass(facts: Facts, ask: Ask) -> Measurement:
+    written = MustPass(ask.setting) if isinstance(ask.setting, str) else ask.setting
+    chosen = filtered(facts.grouping.lineup, written.filter, ask.place)
+    if not chosen.size:
+        return Measurement(count=0, denominator=0, doubt="no_matching_items")
+    return _offenders(*chosen.below(written.minimum), chosen.totals().graded, chosen.size, ask)
 
 
-def _cost_increase(facts: Facts) -> Measurement:
+def _offenders(sure: Ids, possible: int, graded: int, items: int, ask: Ask) -> Measurement:
+    """A count of items. Once too many are known, no missing score could mend that."""
+    return Measurement(
+        sure.count,
+        sure.count + possible,
+        graded,
+        items,
+        INCOMPLETE if graded < items else None,
+        worst_case_counts=sure.count > ask.threshold,
+        item_ids=sure.item_ids,
+    )
+
+
+def _cost_increase(facts: Facts, ask: Ask) -> Measurement:
     """Per answer, so that failing saves nothing. An unpriced error may be as dear as any call."""
-    head, base = facts.candidate.spend, facts.baseline.spend
+    head, base = facts.spend("candidate"), facts.spend("baseline")
     if head.per_answer is None or base.per_answer is None:
         return Measurement(doubt=COST_UNKNOWN)
     dearest = max(head.dearest or 0, base.dearest or 0)
@@ -140,9 +107,9 @@ def _percent_above(cost: float, baseline: float) -> float:
     return round((cost / baseline - 1) * 100, 7)  # as exact as sums of costs are
 
 
-def _p95_latency(facts: Facts) -> Measurement:
+def _p95_latency(facts: Facts, ask: Ask) -> Measurement:
     """Over every call. An untimed error may have taken any time at all."""
-    calls = facts.candidate.latencies
+    calls = facts.latencies()
     if calls is None:
         return Measurement(doubt=LATENCY_UNKNOWN)
     low, high = (percentile(calls.fill_null(untimed), 95) for untimed in (0.0, math.inf))
@@ -151,20 +118,44 @@ def _p95_latency(facts: Facts) -> Measurement:
     )
 
 
+def _sql(facts: Facts, ask: Ask) -> Measurement:
+    found = offending_rows(facts.grouping.lineup, ask.setting, ask.place)
+    if found.count > MAX_ROWS:
+        detail = f"counting stopped after {MAX_ROWS:,} rows"
+        return Measurement(found.count, found.count, item_ids=found.item_ids, detail=detail)
+    if not found.count and found.unscored:
+        detail = f"the query reads {found.unscored}, and a null would slip through it"
+        return Measurement(doubt=INCOMPLETE, detail=detail)
+    return Measurement(found.count, found.count, item_ids=found.item_ids)
+
+
+def _true(setting: object) -> bool:
+    return True
+
+
+def _none(setting: object) -> int:
+    return 0
+
+
 RULES = (
+    Rule("experiment_id", _experiment, "boolean", "minimum", threshold=_true),
+    Rule("metric", _metric, "boolean", "minimum", threshold=_true),
     Rule("minimum_items", _items, "items", "minimum"),
     Rule("maximum_error_rate", _error_rate, "fraction", "maximum"),
     Rule("maximum_ungraded_rate", _ungraded_rate, "fraction", "maximum"),
     Rule("require_known_config", _known_config, "boolean", "minimum"),
-    Rule("quality.minimum", _quality, "fraction", "minimum"),
+    *score_rules.rules_under("quality"),
+    Rule("maximum_regressed_items", _regressed_items, "items", "maximum", needs_baseline=True),
+    Rule("must_pass", _must_pass, "items", "maximum", threshold=_none),
+    *score_rules.rules_under("metrics.*"),
     Rule(
-        "quality.maximum_regression",
-        _regression,
-        "fraction",
+        "cost.maximum_increase_percent",
+        _cost_increase,
+        "percent",
         "maximum",
-        True,
-        "incompatible_evidence",
+        needs_baseline=True,
+        blocked=COST_UNKNOWN,
     ),
-    Rule("cost.maximum_increase_percent", _cost_increase, "percent", "maximum", True, COST_UNKNOWN),
-    Rule("latency.p95_max_ms", _p95_latency, "milliseconds", "maximum", False, LATENCY_UNKNOWN),
+    Rule("latency.p95_max_ms", _p95_latency, "milliseconds", "maximum", blocked=LATENCY_UNKNOWN),
+    Rule("sql.*", _sql, "rows", "maximum", needs_baseline=compares, threshold=_none),
 )

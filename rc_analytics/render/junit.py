@@ -20,7 +20,12 @@ class Case:
     details: Sequence[Line] = ()
 
 
-def to_junit(suite: Line, cases: Sequence[Case], properties: dict[str, str] | None = None) -> str:
+def to_junit(
+    suite: Line,
+    cases: Sequence[Case],
+    properties: dict[str, str] | None = None,
+    notes: Sequence[Line] = (),
+) -> str:
     """One suite, in ASCII, so that it is valid whatever encoding stdout has."""
     tags = [_TAGS.get(case.status) for case in cases]
     totals = {
@@ -42,6 +47,8 @@ def to_junit(suite: Line, cases: Sequence[Case], properties: dict[str, str] | No
         about = {"type": case.status, "message": _legal(case.message)} if tag else {}
         body = ElementTree.SubElement(test, tag or "system-out", about)
         body.text = "\n".join(map(_legal, (case.message, *case.details)))
+    if notes:
+        ElementTree.SubElement(parent, "system-out").text = "\n".join(map(_legal, notes))
     ElementTree.indent(root)
     markup = ElementTree.tostring(root, encoding="us-ascii").decode()
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{markup}'

@@ -20,6 +20,18 @@ def explained(code: str, detail: str = "") -> Pieces:
     return [Verbatim(code), *meaning, *particulars]
 
 
+def agreement_note(reference_source: str) -> Pieces:
+    """What the scores mean when the references are not labels. Nothing when they are."""
+    if reference_source == "labels":
+        return []
+    source = Verbatim(reference_source)
+    return [
+        "Scores are agreement, not accuracy: the references are not labels (source: ",
+        source,
+        ").",
+    ]
+
+
 def id_list(ids: list[str], count: int) -> Pieces:
     pieces: Pieces = [piece for one in ids[:_IDS_SHOWN] for piece in (", ", Verbatim(one))]
     hidden = count - min(len(ids), _IDS_SHOWN)

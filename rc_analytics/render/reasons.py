@@ -9,9 +9,19 @@ REASONS = {
     "measurement_comparability_not_established": "a cost is missing, or the runs do not compare",
     "measurement_provenance_not_established": "a latency is missing, or cannot be trusted",
     "no_answered_items": "the candidate answered no item",
+    "insufficient_evidence": "these cases are too few to tell",
+    "no_matching_items": "the filter matches no item",
+    "no_shared_items": "the baseline has none of these items unchanged",
+    "metric_not_scored": "the run was not scored with this metric",
+    "incomplete_run": (
+        "the imported run was cut short, or the log is only part of it; import a whole run"
+    ),
     "workload_mismatch": "both sides need the same experiment id; set it with `--experiment-id`",
     "evaluator_hash_mismatch": "the runs were scored differently; score both with one metric",
-    "content_hash_mismatch": "the runs have different items; score both on the same ones",
+    "content_hash_mismatch": (
+        "the runs have different items; score both on the same ones, "
+        "or set `compare_on: shared_items` in the policy"
+    ),
     "missing_or_invalid_config": (
         "no configuration is declared, or it disagrees with its hashes; "
         "declare one with `--configurations`, or in the request"

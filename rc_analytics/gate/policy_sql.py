@@ -1,0 +1,109 @@
+"""A policy's filters and queries. They run confined, and reach the evidence and nothing else."""
+
+import re
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from rc_analytics.analysis.pairing import Ids, Run
+from rc_analytics.engines import literal
+from rc_analytics.errors import InputError, listing
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.queries import Query
+from rc_analytics.evidence.session import TABLES, Confinement, Views, session, stacked, views_of
+from rc_analytics.gate.facts import ROLES, Facts, Grouping, Lineup, Role
+from rc_analytics.gate.policy import SqlRule
+from rc_analytics.gate.policy_file import INVALID
+
+MAX_ROWS = 100_000
+
+_NOT_CODE = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Rows:
+    count: int
+    """At most one more than `MAX_ROWS`."""
+    item_ids: list[str] | None
+    unscored: str | None
+    """A score that the query reads and some items lack."""
+
+
+def matching_ids(evidence: Evidence, condition: str, place: str) -> pl.Series:
+    """The items for which an SQL condition is true. Null is not true."""
+    query = Query(f"select item_id from items where (\n{condition}\n)")
+    views = {"items": views_of(evidence)["items"]}
+    try:
+        with session(views, Confinement(evidence.files("items"))) as database:
+            return database.frame(query, {}).to_series()
+    except InputError as error:
+        fix = (
+            f"write one SQL condition on {listing(evidence.items.collect_schema())}; put text in "
+            "single quotes, and cast a column of text to compare it with a number: level::int > 3"
+        )
+        raise InputError(place, error.problem, fix, INVALID) from None
+
+
+def compares(setting: str | SqlRule) -> bool:
+    """Whether a query has the parameter `$baseline`."""
+    try:
+        return _uses(Query.of(_written(setting).query), r"\$baseline")
+    except InputError:
+        return False  # running it will name the place
+
+
+def offending_rows(lineup: Lineup, setting: str | SqlRule, place: str) -> Rows:
+    written, facts = _written(setting), Facts(Grouping(lineup))
+    roles = ROLES if compares(setting) else ROLES[:1]
+    runs = {role: facts.run(role) for role in roles}
+    try:
+        query = Query.of(written.query)
+        rows = _rows(query, written, runs)
+    except InputError as error:
+        fix = re.sub(r"give --param (\w+)=VALUE", r"give it as parameters.\1", error.fix)
+        raise InputError(place, error.problem, fix, INVALID) from None
+    unscored = (
+        column
+        for role, run in runs.items()
+        for column in run.evidence.metrics
+        if _uses(query, rf"\b{column}")
+        and facts.totals(column, role).graded < run.evidence.item_count
+    )
+    ids = None
+    if rows.height and rows.schema.get("item_id") == pl.String:
+        # Only real ids are shown, whatever the query has given that name.
+        known = rows["item_id"].filter(rows["item_id"].is_in(lineup.ids.implode()))
+        ids = Ids.of(known.unique()).item_ids
+    return Rows(rows.height, ids, next(unscored, None))
+
+
+def _rows(query: Query, written: SqlRule, runs: dict[Role, Run]) -> pl.DataFrame:
+    offered = {"run": "candidate", "baseline_run": "baseline"}
+    offered |= {role: run.candidate.candidate_id for role, run in runs.items()}
+    views = {str(role): _views(run, query) for role, run in runs.items()}
+    tables = stacked(views) if len(runs) > 1 or query.mentions_run else views["candidate"]
+    files = [path for run in runs.values() for t in TABLES for path in run.evidence.files(t)]
+    with session(tables, Confinement(files)) as database:
+        filled = replace(query, defaults={**query.defaults, **offered})
+        return database.frame(filled, written.parameters, MAX_ROWS + 1)
+
+
+def _views(run: Run, query: Query) -> Views:
+    """A policy's own query sees one candidate, and any other whose id it spells out."""
+    views = views_of(run.evidence)
+    if query.summary:  # a named query chooses its candidates by its parameters
+        return views
+    named = [literal(name) for name in run.evidence.roster if literal(name) in query.text]
+    seen = ", ".join([literal(run.candidate.candidate_id), *named])
+    return {
+        table: select if table == "items" else f"from ({select}) where candidate_id in ({seen})"
+        for table, select in views.items()
+    }
+
+
+def _written(setting: str | SqlRule) -> SqlRule:
+    return SqlRule(setting) if isinstance(setting, str) else setting
+
+
+def _uses(query: Query, word: str) -> bool:
+    return bool(re.search(rf"{word}\b", _NOT_CODE.sub(" ", query.text), re.IGNORECASE))
