@@ -60,6 +60,20 @@ cells as (
         sum((__change * __change * __change * 1e15)::bigint) as __cubes
     from pairs join described using (item_id)
     group by all
+),
+
+sliced as (
+    select
+        __column,
+        __value,
+        __cluster,
+        __is_paired,
+        __is_left_out,
+        sum(columns(* exclude (__column, __value, __cluster, __is_paired, __is_left_out)))
+    from cells unpivot include nulls (
+        __value for __column in (columns(lambda name: name = '__all' or not starts_with(name, '__')))
+    )
+    group by all
 )
 
 select
@@ -79,14 +93,12 @@ select
     list({
         cluster: __cluster,
         is_paired: __is_paired,
-        n: __n,
+        n: __n::bigint,
         total: __total / 1e15,
         squares: __squares / 1e15,
         cubes: __cubes / 1e15,
         fractions: __fractions::bigint
-    }) filter ($sums::boolean and not __is_left_out) as sums
-from cells unpivot include nulls (
-    __value for __column in (columns(lambda name: name = '__all' or not starts_with(name, '__')))
-)
+    } order by __cluster, __is_paired) filter ($sums::boolean and not __is_left_out) as sums
+from sliced
 group by __column, __value
 order by "column" nulls first, difference, value

@@ -10,6 +10,7 @@ import polars.selectors as cs
 
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
+from rc_analytics.evidence.folder import as_text
 from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.metrics import current_scorer
 from rc_analytics.scoring.rescoring import score_stored
@@ -202,7 +203,11 @@ def _has_references(evidence: Evidence) -> bool:
 def _fingerprints(evidence: Evidence, columns: list[str]) -> pl.LazyFrame:
     """Each item's content as hashes, so that long texts are never held. They are not stored."""
     held = evidence.items.collect_schema()
-    values = {name: pl.col(name) if name in held else pl.lit(None, pl.String) for name in columns}
-    return evidence.items.select(
-        "item_id", **{name: value.hash() for name, value in values.items()}
-    )
+
+    def text(name: str) -> pl.Expr:
+        """So that 5 in a Parquet file is the "5" of a CSV."""
+        if name not in held:
+            return pl.lit(None, pl.String)
+        return pl.col(name).map_batches(as_text, pl.String, is_elementwise=True)
+
+    return evidence.items.select("item_id", **{name: text(name).hash() for name in columns})

@@ -189,6 +189,11 @@ class Evidence:
     def _scan(self, table: str) -> pl.LazyFrame:
         return pl.scan_parquet(self.files(table), glob=False, hive_partitioning=False)
 
+    def _repr_html_(self) -> str:
+        from rc_analytics.render.notebook import evidence_html
+
+        return evidence_html(self)
+
     def __repr__(self) -> str:
         size = f"{self.item_count:,} items, {len(self.roster)} candidates"
         return f"<Evidence {self.experiment_id!r}: {size}, {self.manifest.metrics[0]}>"

@@ -2,6 +2,7 @@
 
 A named query opens with comments. The first line says what it gives, and each line such as
 `-- $limit = 20: the most rows` declares a parameter, with its default in JSON if it has one.
+A line `-- include NAME` stands for the text of that other query.
 """
 
 import json
@@ -9,11 +10,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from textwrap import indent
 from typing import Any
 
 from rc_analytics.errors import InputError, quoted
 
 _DECLARATION = re.compile(r"^-- \$(\w+)(?: = (.+?))?: (.+)$", re.MULTILINE)
+_INCLUSION = re.compile(r"^ *-- include (\w+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,8 @@ class Query:
             raise InputError("query", f"there is no query called {quoted(given)}", fix)
         return named_queries()[name]
 
-    @property
-    def mentions_run(self) -> bool:
-        return bool(re.search(r"\brun\b", self.text, re.IGNORECASE))
+    def mentions(self, word: str) -> bool:
+        return bool(re.search(rf"\b{word}\b", self.text, re.IGNORECASE))
 
 
 @cache
@@ -52,13 +54,14 @@ def named_queries() -> dict[str, Query]:
         for file in files("rc_analytics.sql").iterdir()
         if file.name.endswith(".sql")
     }
-    return {name: _declared(name, texts[name]) for name in sorted(texts)}
+    return {name: _declared(name, texts) for name in sorted(texts)}
 
 
-def _declared(name: str, text: str) -> Query:
+def _declared(name: str, texts: Mapping[str, str]) -> Query:
+    text = texts[name]
     declarations = _DECLARATION.findall(text)
     return Query(
-        text,
+        _INCLUSION.sub(lambda found: indent(texts[found[1]].rstrip(), "    "), text),
         name,
         summary=text.splitlines()[0].removeprefix("-- "),
         parameters={parameter: meaning for parameter, _, meaning in declarations},

@@ -4,7 +4,7 @@ import glob
 import json
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ import polars as pl
 
 from rc_analytics.engines import connect, identifier, literal
 from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.functions import define_functions
 from rc_analytics.evidence.queries import Query
 
 if TYPE_CHECKING:
@@ -91,17 +92,18 @@ def _one_of(choices: Collection[str], parameter: str, value: str) -> str:
     return value
 
 
+@contextmanager
 def querying(
     runs: Mapping[str, "Evidence"], query: str, *, confined: bool = False
-) -> AbstractContextManager["Session"]:
+) -> Iterator["Session"]:
     """A session for `query`. A lone run has a `run` column only if the query speaks of one."""
-    views = {name: views_of(evidence) for name, evidence in runs.items()}
-    is_stacked = len(runs) > 1 or Query.of(query).mentions_run
+    text = Query.of(query)
+    own = {name: views_of(evidence) for name, evidence in runs.items()}
+    views = stacked(own) if len(runs) > 1 or text.mentions("run") else next(iter(own.values()))
     files = [path for evidence in runs.values() for t in TABLES for path in evidence.files(t)]
-    return session(
-        stacked(views) if is_stacked else next(iter(views.values())),
-        Confinement(files) if confined else None,
-    )
+    with session(views, Confinement(files) if confined else None) as database:
+        define_functions(database.connection, runs, text)
+        yield database
 
 
 @contextmanager

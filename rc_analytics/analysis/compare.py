@@ -1,0 +1,250 @@
+"""`rc.compare`: a candidate against a baseline, item by item."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.analysis.comparison import (
+    Case,
+    Comparison,
+    ConfigurationChange,
+    Contrast,
+    Slice,
+    Verdict,
+)
+from rc_analytics.analysis.diffs import text_diff
+from rc_analytics.analysis.pairing import Pair, Run, on_references_of
+from rc_analytics.configuration import Configuration
+from rc_analytics.engines import significant
+from rc_analytics.errors import InputError, listing, playing, quoted
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.files import PathLike
+from rc_analytics.metrics.objects import same_value
+from rc_analytics.scoring.loading import load
+from rc_analytics.statistics.intervals import CONFIDENCE, Difference
+from rc_analytics.statistics.multiplicity import holm
+from rc_analytics.statistics.planning import cases_to_detect, detectable_change
+from rc_analytics.statistics.sample import Sample
+from rc_analytics.tables import ITEMS
+
+MAX_CASES = 10
+MAX_SLICES = 10_000
+FEW_VALUES = 50
+"""The most values that a column may have, to be looked through unasked."""
+
+_GLANCE_ROWS = 5_000
+
+
+def compare(
+    evidence: Evidence | PathLike,
+    *,
+    candidate: str | None = None,
+    baseline: Evidence | PathLike | None = None,
+    baseline_candidate: str | None = None,
+    by: str | Sequence[str] | None = None,
+    cluster: str | None = None,
+    confidence: float = CONFIDENCE,
+    detect: float | None = None,
+    shared_items: bool = False,
+    max_cases: int = MAX_CASES,
+) -> Comparison:
+    """Say whether a candidate is better than a baseline, and name what got worse.
+
+    The baseline is in `evidence` unless `baseline` is given. `by` names item columns to slice on,
+    and `cluster` one that groups related items. `detect` is a change for which to work out the
+    cases needed. Runs with other items are refused, unless `shared_items` is set. Up to
+    `max_cases` are listed of each kind: regressed, excluded and fixed.
+    """
+    _check_options(confidence, detect, max_cases)
+    head, base = _runs(evidence, candidate, baseline, baseline_candidate)
+    pair = Pair(on_references_of(base, head), base, shared_only=shared_items)
+    _refuse_unlike(pair)
+    own = pair.candidate.evidence
+    names = [by] if isinstance(by, str) else by or []
+    asked = list(dict.fromkeys(map(own.item_column, names)))
+    cluster = own.item_column(cluster) if cluster else None
+    _refuse_many_slices(own, asked)
+
+    table = pair.sql("slices", by=asked or _few_valued(own), cluster=cluster, sums=True)
+    if table.is_empty():
+        raise InputError("compare", "the runs share no unchanged item", "score the same items")
+    samples = [_samples(sums, is_clustered=bool(cluster)) for sums in table["sums"]]
+    rows = table.drop("sums").to_dicts()
+    whole, *parts = (_contrast(r, *s, confidence) for r, s in zip(rows, samples, strict=True))
+    pairs = samples[0][0]
+    return Comparison(
+        **msgspec.structs.asdict(whole),
+        candidate_id=head.candidate.candidate_id,
+        baseline_id=base.candidate.candidate_id,
+        experiment_id=own.experiment_id,
+        baseline_experiment_id=base.evidence.experiment_id,
+        metric=str(own.manifest.metrics[0]),
+        measure="accuracy" if own.manifest.reference_source == "labels" else "agreement",
+        borrowed_references=pair.candidate is not head,
+        item_differences=pair.item_differences,
+        confidence=confidence,
+        cluster=cluster,
+        clusters=pairs.clusters.count if pairs.clusters else None,
+        detectable_change=detectable_change(pairs, confidence) if pairs.n else None,
+        detect=detect,
+        cases_needed=cases_to_detect(pairs, detect, confidence) if detect and pairs.n else None,
+        configuration_changes=_configuration_changes(
+            base.candidate.configuration, head.candidate.configuration
+        ),
+        by=asked,
+        slices=list(_slices(rows[1:], parts, confidence)),
+        cases=_cases(pair, max_cases),
+    )
+
+
+def _check_options(confidence: float, detect: float | None, max_cases: int) -> None:
+    if not 0.5 <= confidence <= 0.999999:
+        raise InputError("confidence", "it must be from 0.5 to 0.999999", "give one such as 0.95")
+    if detect is not None and not 1e-6 <= detect <= 1:
+        raise InputError("detect", "it must be from 0.000001 to 1", "write 2 points as 0.02")
+    if max_cases < 0:
+        raise InputError("max_cases", "it is negative", "give 0 to list no cases")
+
+
+def _runs(
+    evidence: Evidence | PathLike,
+    candidate: str | None,
+    baseline: Evidence | PathLike | None,
+    baseline_candidate: str | None,
+) -> tuple[Run, Run]:
+    with playing("candidate"):
+        head = Run.select(load(evidence), candidate, "candidate")
+    if baseline is None and baseline_candidate is None:
+        fix = "give --baseline-candidate-id, or other evidence with --baseline"
+        raise InputError("compare", "there is no baseline", fix, "missing_baseline")
+    with playing("baseline"):
+        other = head.evidence if baseline is None or baseline == evidence else load(baseline)
+        return head, Run.select(other, baseline_candidate, "baseline")
+
+
+def _refuse_unlike(pair: Pair) -> None:
+    for role, run in (("candidate", pair.candidate), ("baseline", pair.baseline)):
+        if run.flaws:
+            problem = f"it cannot be trusted ({listing(flaw.code for flaw in run.flaws)})"
+            fix = "see `rca verify`, and score the run again"
+            raise InputError(f"the {role}'s evidence", problem, fix, run.flaws[0].code)
+    if difference := pair.metric_difference:
+        problem = f"the runs were not scored alike: {difference}"
+        raise InputError("compare", problem, "score both in one way", "evaluator_hash_mismatch")
+    if (odd := pair.item_differences) and not pair.shared_only:
+        groups = {
+            "only in the candidate": odd.only_in_candidate,
+            "only in the baseline": odd.only_in_baseline,
+            **{f"with another {quoted(name)}": ids for name, ids in odd.changed.items()},
+        }
+        found = "; ".join(
+            f"{ids.count:,} {how}, such as {quoted(ids.item_ids[0])}"
+            for how, ids in groups.items()
+            if ids.count
+        )
+        fix = "score the same items, or compare the unchanged ones with --shared-items"
+        raise InputError("compare", f"the items differ: {found}", fix, "content_hash_mismatch")
+
+
+def _value_counts(items: pl.LazyFrame, columns: Sequence[str]) -> dict[str, int]:
+    if not columns:
+        return {}
+    return items.select(pl.col(columns).n_unique()).collect(engine="streaming").row(0, named=True)
+
+
+def _refuse_many_slices(evidence: Evidence, columns: list[str]) -> None:
+    for column, count in _value_counts(evidence.items, columns).items():
+        if count > MAX_SLICES:
+            problem = f"it has {count:,} values, and the most is {MAX_SLICES:,}"
+            fix = "slice on a coarser column; for related items, use --cluster"
+            raise InputError(f"column {quoted(column)}", problem, fix)
+
+
+def _few_valued(evidence: Evidence) -> list[str]:
+    """The user's item columns that sort the items into a few groups."""
+    items = evidence.items
+    most = min(FEW_VALUES, evidence.item_count // 2)
+    own = [
+        name
+        for name, dtype in items.collect_schema().items()
+        if name not in ITEMS.schema and not dtype.is_nested()
+    ]
+    # A glance rules out the columns of free text, which are then never read whole.
+    likely = [
+        n for n, count in _value_counts(items.head(_GLANCE_ROWS), own).items() if count <= most
+    ]
+    return [name for name, count in _value_counts(items, likely).items() if 1 < count <= most]
+
+
+def _samples(sums: pl.Series | None, *, is_clustered: bool) -> tuple[Sample, Sample]:
+    """The differences of the pairs, and those of all gradable items in the worst case."""
+    if sums is None:
+        return Sample(), Sample()
+    if not is_clustered:
+        cells = {cell["is_paired"]: Sample.from_row(cell) for cell in sums}
+        return cells.get(True, Sample()), sum(cells.values(), Sample())
+    every = sums.struct.unnest()
+    pairs, worst = every.filter("is_paired"), every.group_by("cluster").sum()
+    return Sample.pooled(pairs), Sample.pooled(worst)
+
+
+def _contrast(row: dict[str, Any], pairs: Sample, worst: Sample, confidence: float) -> Contrast:
+    counts = {name: value for name, value in row.items() if name not in ("column", "value")}
+    counts["worst_case_difference"] = worst.mean if worst.n > pairs.n else None
+    if not pairs.n:
+        return Contrast(**counts)
+    estimate = Difference(pairs)
+    (low, high), p_value = estimate.interval(confidence), estimate.p_value(confidence)
+    if worst.n > pairs.n:
+        low = min(low, Difference(worst).interval(confidence)[0])
+        if pairs.mean > 0:
+            p_value = max(p_value, Difference(worst).p_value(confidence) if worst.mean > 0 else 1.0)
+    verdict: Verdict = "better" if low > 0 else "worse" if high < 0 else "inconclusive"
+    return Contrast(
+        **counts,
+        interval=(low, high),
+        method=estimate.method,
+        p_value=significant(p_value),
+        verdict=verdict,
+    )
+
+
+def _slices(
+    rows: list[dict[str, Any]], parts: list[Contrast], confidence: float
+) -> Iterator[Slice]:
+    corrected = iter(holm([part.p_value for part in parts if part.p_value is not None]))
+    for row, part in zip(rows, parts, strict=True):
+        adjusted = None if part.p_value is None else significant(next(corrected))
+        fields = msgspec.structs.asdict(part)
+        if adjusted is None or adjusted >= 1 - confidence:
+            fields["verdict"] = "inconclusive"
+        yield Slice(**fields, column=row["column"], value=row["value"], adjusted_p_value=adjusted)
+
+
+def _cases(pair: Pair, limit: int) -> list[Case]:
+    def diff(row: dict[str, Any]) -> object:
+        outputs = row["baseline_output"], row["candidate_output"]
+        return [] if None in outputs else text_diff(*outputs)
+
+    rows = pair.sql("changed_cases", limit=limit).to_dicts() if limit else []
+    return msgspec.convert([row | {"diff": diff(row)} for row in rows], list[Case])
+
+
+def _configuration_changes(
+    before: Configuration | None, after: Configuration | None
+) -> list[ConfigurationChange] | None:
+    def flat(configuration: Configuration) -> dict[str, Any]:
+        fields = configuration.to_dict()
+        params = {f"params.{key}": value for key, value in fields.pop("params").items()}
+        return fields | params
+
+    if before is None or after is None:
+        return None
+    old, new = flat(before), flat(after)
+    return [
+        ConfigurationChange(field, old.get(field), new.get(field))
+        for field in old | new
+        if not same_value(old.get(field), new.get(field))
+    ]

@@ -1,0 +1,54 @@
+"""`rc.export`: a table of evidence, as a file for another tool."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from rc_analytics.analysis.pairing import Run
+from rc_analytics.analysis.query import spooled
+from rc_analytics.analysis.writers import format_of, write_table
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.files import PathLike, refuse_overlap
+from rc_analytics.scoring.loading import load
+
+_OWN = "where candidate_id = coalesce($candidate, candidate_id)"
+_TABLES = {
+    "receipts": f"from receipts join items using (item_id) {_OWN}"
+    " order by item_id, candidate_id, repeat",
+    "scores": f"from scores {_OWN} order by item_id, candidate_id",
+    "items": "from items",
+    "candidates": f"from candidates {_OWN}",
+}
+
+
+@dataclass(frozen=True)
+class Exported:
+    rows: int
+    guarded: int
+    """The cells of a CSV or TSV that begin with an added `'`, so as not to run as formulas."""
+
+
+def export(
+    evidence: Evidence | PathLike,
+    output: PathLike,
+    *,
+    table: str = "receipts",
+    candidate: str | None = None,
+    raw: bool = False,
+) -> Exported:
+    """Write a table in the format that `output` ends in: csv, tsv, json, jsonl, parquet or xlsx.
+
+    Receipts come with their items' columns. `raw` leaves formula-like cells of a CSV unguarded.
+    """
+    style = format_of(output)
+    if table not in _TABLES:
+        fix = f"choose one of {listing(_TABLES)}"
+        raise InputError("table", f"there is no table called {quoted(table)}", fix)
+    loaded = load(evidence)
+    refuse_overlap([output], loaded.paths)
+    if candidate is not None:
+        Run.select(loaded, candidate, "candidate")
+    with spooled(_TABLES[table], {loaded.name: loaded}, {"candidate": candidate}) as rows:
+        guarded = write_table(rows, output, style, raw=raw)
+        return Exported(rows.select(pl.len()).collect().item(), guarded)

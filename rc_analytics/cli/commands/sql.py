@@ -1,0 +1,99 @@
+"""`rca sql`."""
+
+import re
+import sys
+
+import click
+from click import option
+
+from rc_analytics.cli.console import say, working
+from rc_analytics.errors import InputError, quoted
+from rc_analytics.files import refuse_overlap
+from rc_analytics.render.document import to_json, to_markdown, to_text, visible
+
+# The UTF-8 of every control character but tab and the line ends.
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
+
+
+@click.command("sql")
+@click.argument("query", required=False)
+@click.argument("evidence", nargs=-1)
+@option("--list", "listing", is_flag=True, help="List the named queries, or print QUERY's SQL.")
+@option("--param", "assignments", multiple=True, metavar="NAME=VALUE", help="The value of $NAME.")
+@option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "json", "csv", "markdown"]),
+    help="How to print it. A table, the default, shows the first rows.",
+)
+@option("--output", metavar="FILE", help="Write .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")
+@option("--raw", is_flag=True, help="Do not put ' before CSV cells that look like formulas.")
+def command(
+    query: str | None,
+    evidence: tuple[str, ...],
+    listing: bool,
+    assignments: tuple[str, ...],
+    style: str | None,
+    output: str | None,
+    raw: bool,
+) -> None:
+    """Run a DuckDB SELECT, or a named query, over items, candidates, receipts and scores.
+
+    Several sets of EVIDENCE are stacked, and told apart by a `run` column.
+
+    \b
+    Examples:
+      rca sql 'select candidate_id, avg(quality) from scores group by all' run
+      rca sql confusion run --param candidate=v2
+    """
+    from rc_analytics.analysis import query as queries
+    from rc_analytics.analysis.writers import format_of, write_table, write_text
+    from rc_analytics.render.rows import MAX_ROWS, guard_note, rows_report
+
+    if listing:
+        return _list(query, style)
+    if query is None or not evidence:
+        raise click.UsageError("it takes a query and then evidence, or else --list")
+    parameters = dict(map(_assignment, assignments))
+    if not output and style not in ("json", "csv"):
+        with working("Querying"):
+            first = queries.query(query, evidence, parameters, max_rows=MAX_ROWS + 1)
+        return say((to_markdown if style == "markdown" else to_text)(rows_report(first)))
+
+    if output and style not in ("json", "csv"):
+        style = format_of(output)
+    runs = queries.open_runs(evidence)
+    refuse_overlap([output], [path for run in runs.values() for path in run.paths])
+    with queries.spooled(query, runs, parameters) as rows:
+        if output:
+            guarded = write_table(rows, output, str(style), raw=raw)
+            say(visible(f"Wrote {output}."), to_stderr=True)
+        else:
+            write = sys.stdout.buffer.write if raw else _print_inert
+            guarded = write_text(rows, write, str(style), raw=raw)
+    return say(guard_note(guarded), to_stderr=True) if guarded else None
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError("--param", f"{quoted(text)} has no value", "write it as NAME=VALUE")
+    return name.removeprefix("$"), value
+
+
+def _print_inert(text: bytes) -> None:
+    """Spell out control characters, as JSON does, so that none reaches a terminal."""
+    sys.stdout.buffer.write(_CONTROL.sub(lambda found: b"\\u%04x" % found[0][-1], text))
+
+
+def _list(name: str | None, style: str | None) -> None:
+    from dataclasses import asdict
+
+    from rc_analytics.evidence.queries import Query, named_queries
+    from rc_analytics.render.rows import queries_report
+
+    chosen = [Query.of(name)] if name else list(named_queries().values())
+    if style == "json":
+        say(to_json(list(map(asdict, chosen))))
+    else:
+        say(chosen[0].text if name else to_text(queries_report(chosen)))

@@ -1,0 +1,202 @@
+"""The report of `rca compare`."""
+
+import json
+import math
+from collections.abc import Iterator
+
+from rc_analytics.analysis.comparison import Case, Comparison, Contrast, Slice
+from rc_analytics.analysis.diffs import MAX_LENGTH, Piece, text_diff
+from rc_analytics.render import figures
+from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.lines import Pieces, with_code
+
+MAX_SLICES_SHOWN = 100
+
+_VERDICTS = {
+    "better": " is better than ",
+    "worse": " is worse than ",
+    "inconclusive": " is not shown to be better or worse than ",
+}
+_METHODS = {"tango": "Tango", "bounded_t": "bounded t", "clustered_t": "clustered t"}
+_MARKS = {"same": "{}", "omitted": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
+
+
+def comparison_report(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = [
+        Heading(verdict_line(comparison)),
+        Paragraph(difference_line(comparison)),
+        Bullets(notes(comparison)),
+        *_slices(comparison),
+    ]
+    if changes := configuration_lines(comparison):
+        blocks += [Heading("Configuration changes"), Bullets(changes)]
+    return [*blocks, *_cases(comparison)]
+
+
+def verdict_line(comparison: Comparison) -> Line:
+    candidate, baseline = Verbatim(comparison.candidate_id), Verbatim(comparison.baseline_id)
+    if candidate == baseline:
+        sides: Pieces = ["the candidate ", candidate, _VERDICTS[comparison.verdict], "its baseline"]
+    else:
+        sides = [candidate, _VERDICTS[comparison.verdict], baseline]
+    worse = sum(part.verdict == "worse" for part in comparison.slices)
+    caveat = f", and worse on {figures.counted(worse, 'slice')}" if worse else ""
+    overall = " overall" if worse else ""
+    return [f"{comparison.verdict.capitalize()}: ", *sides, overall + caveat]
+
+
+def difference_line(comparison: Comparison) -> Line:
+    c = comparison
+    if c.method is None:
+        return "No item has a score on both sides."
+    subject = "Agreement with a model's answers, by " if c.measure == "agreement" else "Mean "
+    return [
+        subject,
+        Verbatim(c.metric),
+        f" went from {figures.score(c.baseline_quality)} to {figures.score(c.candidate_quality)}"
+        f" over {figures.counted(c.paired, 'paired item')}: {signed(c.difference)},"
+        f" {figures.plain(c.confidence * 100)}% interval {span(c)} ({_METHODS[c.method]}),"
+        f" p {p_value(c.p_value, '= ')}. {c.regressed:,} regressed and {c.fixed:,} fixed.",
+    ]
+
+
+def notes(comparison: Comparison) -> list[Line]:
+    """What a reader must know to trust the verdict, and what these items can show."""
+    return [*_missing(comparison), *_scope(comparison), *_power(comparison)]
+
+
+def configuration_lines(comparison: Comparison) -> list[Line]:
+    def change(before: object, after: object) -> Pieces:
+        if isinstance(before, str) and isinstance(after, str) and " " in before + after:
+            return [_marked(text_diff(before, after))]
+        old, new = (Verbatim(json.dumps(value, ensure_ascii=False)) for value in (before, after))
+        return [old, " to ", new]
+
+    return [
+        [Verbatim(one.field), ": ", *change(one.baseline, one.candidate)]
+        for one in comparison.configuration_changes or []
+    ]
+
+
+def signed(value: float | None) -> str:
+    """Four places, or as many more as keep a small change from reading as none."""
+    if value is None:
+        return "n/a"
+    return f"{value:+.{max(4, 1 - math.floor(math.log10(abs(value))))}f}" if value else "0"
+
+
+def span(contrast: Contrast) -> str:
+    return " to ".join(map(signed, contrast.interval)) if contrast.interval else "n/a"
+
+
+def p_value(value: float | None, equals: str = "") -> str:
+    if value is None:
+        return "n/a"
+    return "< 0.0001" if value < 0.0001 else equals + figures.plain(value, 3)
+
+
+def _missing(c: Comparison) -> Iterator[Line]:
+    if c.worst_case_difference is not None:
+        yield (
+            f"Scores are missing: {c.candidate_missing:,} of the candidate's and"
+            f" {c.baseline_missing:,} of the baseline's. If each went against the candidate, the"
+            f" difference would be {signed(c.worst_case_difference)}."
+            + " The interval and the verdict allow for that."
+            * bool(c.paired)
+        )
+    if c.ungradable:
+        yield f"Left out for want of a usable reference: {figures.counted(c.ungradable, 'item')}."
+
+
+def _scope(c: Comparison) -> Iterator[Line]:
+    if c.measure == "agreement":
+        yield "The references are a model's answers and not labels: a change is not always a fault."
+    if c.borrowed_references:
+        yield "The candidate has no labels, so it was scored against the baseline's references."
+    if c.experiment_id and c.baseline_experiment_id not in (None, c.experiment_id):
+        names = Verbatim(c.experiment_id), Verbatim(str(c.baseline_experiment_id))
+        yield ["The runs are of different experiments: ", names[0], " against ", names[1], "."]
+    if odd := c.item_differences:
+        changed = [
+            piece
+            for name, ids in odd.changed.items()
+            for piece in (f", {ids.count:,} with another ", Verbatim(name))
+        ]
+        sides = (
+            f"{odd.only_in_candidate.count:,} only in the candidate,"
+            f" {odd.only_in_baseline.count:,} only in the baseline"
+        )
+        yield [f"Only the unchanged shared items are compared. Left out: {sides}", *changed, "."]
+    if c.cluster and c.clusters:
+        clusters = figures.counted(c.clusters, "cluster")
+        yield [f"The items count as {clusters}, by ", Verbatim(c.cluster), "."]
+
+
+def _power(c: Comparison) -> Iterator[Line]:
+    if c.detectable_change is not None:
+        size = figures.plain(c.detectable_change, 2)
+        yield f"These items would show a true change of {size} four times in five."
+    elif c.paired:
+        yield "These items are too few to show a change of any size reliably."
+    if c.detect and c.cases_needed:
+        yield f"To show a change of {figures.plain(c.detect)} takes about {c.cases_needed:,} items."
+
+
+def _slices(c: Comparison) -> Iterator[Block]:
+    if not c.slices:
+        return
+    worse = [part for part in c.slices if part.verdict == "worse"]
+    others = [part for part in c.slices if part.verdict != "worse"] if c.by else []
+    shown = [*worse, *others][:MAX_SLICES_SHOWN]
+    columns = Verbatim(", ".join(dict.fromkeys(part.column for part in c.slices)))
+    found = f"{len(worse):,} of {figures.counted(len(c.slices), 'slice')} by "
+    yield Heading("Slices")
+    yield Paragraph([found, columns, " got worse, after Holm's correction for testing them all."])
+    numbers = ["paired", "regressed", "fixed", "difference", "interval", "adjusted p"]
+    if has_gaps := any(part.paired < part.items for part in shown):
+        numbers.insert(0, "items")
+    rows = [_slice_row(part, has_gaps=has_gaps) for part in shown]
+    yield Table(["column", "value", *numbers, "verdict"], rows, numeric=numbers)
+    if hidden := len(worse) + len(others) - len(shown):
+        yield Paragraph(with_code(f"`--format json` has the other {hidden:,}."))
+
+
+def _slice_row(part: Slice, *, has_gaps: bool) -> list[Line]:
+    counts = [part.items] * has_gaps + [part.paired, part.regressed, part.fixed]
+    return [
+        Verbatim(part.column),
+        Verbatim(part.value, 60) if part.value else "(none)" if part.value is None else "(empty)",
+        *(f"{count:,}" for count in counts),
+        signed(part.difference),
+        span(part),
+        p_value(part.adjusted_p_value),
+        part.verdict,
+    ]
+
+
+def _cases(c: Comparison) -> Iterator[Block]:
+    groups = {
+        "regressed": ("Regressed cases", c.regressed),
+        "excluded": ("Cases with a missing score", c.items - c.paired),
+        "fixed": ("Fixed cases", c.fixed),
+    }
+    for status, (title, count) in groups.items():
+        if cases := [case for case in c.cases if case.status == status]:
+            yield Heading(f"{title} ({len(cases):,} of {count:,})")
+            for case in cases:
+                yield from _case(case)
+
+
+def _case(case: Case) -> Iterator[Block]:
+    move = f": {figures.score(case.baseline_quality)} to {figures.score(case.candidate_quality)}"
+    yield Paragraph([Verbatim(case.item_id), move])
+    texts = {"input": case.input, "reference": case.reference, "cause": case.reason}
+    lines: list[Line] = [[f"{name}: ", Verbatim(text)] for name, text in texts.items() if text]
+    if case.diff:
+        lines.append(["output: ", _marked(case.diff)])
+    yield Bullets(lines)
+
+
+def _marked(diff: list[Piece]) -> Verbatim:
+    """A diff as `git diff --word-diff` spells it."""
+    return Verbatim("".join(_MARKS[kind].format(text) for kind, text in diff), 4 * MAX_LENGTH)
