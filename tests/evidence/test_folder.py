@@ -75,6 +75,13 @@ def test_a_new_run_replaces_the_old_one_and_spares_the_users_files():
     assert sorted(path.name for path in Path().iterdir()) == ["fresh", "run"]
 
 
+def test_open_evidence_whose_folder_was_replaced_says_so():
+    old = saved("yy")
+    saved("nn")
+    with pytest.raises(rc.InputError, match="run"):
+        old.summary()
+
+
 def test_evidence_can_be_saved_onto_itself():
     saved()
     rc.load("run").save("run")

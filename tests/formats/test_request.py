@@ -79,6 +79,7 @@ def test_json_that_parsers_disagree_on_is_refused(content, code):
     [
         *["api_key", "apiKey", "Authorization", "token", "access_token", "auth_value", "password"],
         *["secret", "headers", "url", "base_url", "endpoint", "X-API-Key", "OPENAI_API_KEY"],
+        *["azure_ad_token", "github_token", "openai_key", "api_keys"],
     ],
 )
 def test_a_credential_is_refused_and_not_repeated(key):

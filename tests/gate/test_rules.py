@@ -82,6 +82,7 @@ def test_cost_increase(base, head, limit, expected):
         pytest.param([1] * 19 + [[None]], ("pass", 1), id="an-untimed-error-is-the-slowest-call"),
         pytest.param([1] * 18 + [[None]] * 2, UNSETTLED, id="untimed-errors-hide-the-figure"),
         pytest.param([[1]] * 20, UNSETTLED, id="failing-fast-is-no-pass"),
+        pytest.param([900] + [[1]] * 19, ("fail", 900), id="fast-errors-do-not-hide-slow-answers"),
     ],
 )
 def test_p95_latency(latencies, expected):
