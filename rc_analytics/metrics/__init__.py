@@ -27,6 +27,11 @@ _FAMILIES = {
     "supplied": ["supplied"],
 }
 
+_COLUMN_ENDINGS = (
+    *("reason", "worst", "best", "answer", "reference", "refusal"),
+    *("counts", "edits", "length", "shared", "wanted", "predicted", "expected"),
+)
+
 
 class _Registry(UserDict[str, Any]):
     """Metrics by name. A family's module is imported only when a run uses it."""
@@ -149,14 +154,8 @@ def _refuse_shared_columns(names: list[str]) -> None:
         raise InputError("metric", "none is given, or one is given twice", fix)
     for name in names:
         stem, _, ending = name.rpartition("_")
-        corpus = METRICS[stem].corpus if stem in names and stem in METRICS else None
-        if stem in names and ending in (
-            "reason",
-            "worst",
-            "best",
-            *(corpus.counts if corpus else ()),
-        ):
-            problem = f"the metric {stem} has a column of that name"
+        if stem in names and ending in _COLUMN_ENDINGS:
+            problem = f"the metric {stem} may have a column of that name"
             raise InputError(f"metric {quoted(name)}", problem, "choose another label")
 
 

@@ -80,6 +80,10 @@ def _outcomes(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame
     for column, scorer in scorers.items():
         found = answers(scorer.extract, scorer.extract_reference)
         grades = _grades(rows, found, scorer)
+        if scorer.extract:
+            grades = grades.with_columns(answer=found["output"])
+        if scorer.extract_reference:
+            grades = grades.with_columns(reference=found["reference"])
         if column == "quality":
             kinds = _failure_kinds(rows, found, grades, scorer)
         columns += grades.select(

@@ -10,7 +10,7 @@ from rc_analytics.evidence.manifest import Settings, metric_columns
 from rc_analytics.formats.frames import frame_source
 from rc_analytics.formats.request import Submission
 from rc_analytics.metrics import current_scorer
-from rc_analytics.metrics.metric import NO_REFERENCE, Scorer, Signature
+from rc_analytics.metrics.metric import NO_ANSWER, NO_REFERENCE, Scorer, Signature
 from rc_analytics.scoring.pipeline import STORED, build_evidence
 from rc_analytics.tables import INTERNAL
 
@@ -64,6 +64,9 @@ def _stored(column: str, names: dict[str, str]) -> pl.Expr:
     score = fields.pop(column, pl.lit(None, pl.Float64))
     if "reason" not in fields:  # RedCrown keeps none, and grades only what has a reference
         fields["reason"] = pl.when(pl.col("reference").is_null()).then(pl.lit(NO_REFERENCE))
+    if "answer" in fields:
+        is_blank = fields["answer"].is_null() & (score == 0)
+        fields["reason"] = pl.when(is_blank).then(pl.lit(NO_ANSWER)).otherwise(fields["reason"])
     return pl.struct(score.alias("score"), *(value.alias(name) for name, value in fields.items()))
 
 
