@@ -5,7 +5,7 @@ import glob
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import local_path, reading
@@ -18,25 +18,43 @@ from rc_analytics.tables import Table
 Tabular = Any
 """A path, a glob, a polars, pandas, Arrow or DuckDB frame, or a list of those."""
 
-Reader = Callable[[Path, Table, str | None], Source]
 
-READERS: dict[str, Reader] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt"], delimited_source),
+class Reading(NamedTuple):
+    """What a file cannot tell about itself."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def _excel_source(path: Path, table: Table, how: Reading) -> Source:
+    from rc_analytics.formats.excel import excel_source
+
+    return excel_source(path, table, how.sheet)
+
+
+READERS: dict[str, Callable[[Path, Table, Reading], Source]] = {
+    **dict.fromkeys(
+        [".csv", ".tsv", ".txt"],
+        lambda path, table, how: delimited_source(path, table, how.encoding),
+    ),
     **dict.fromkeys(
         [".jsonl", ".ndjson", ".json"], lambda path, table, _: json_source(path, table)
     ),
     ".parquet": lambda path, _table, _: parquet_source(path),
+    ".xlsx": _excel_source,
 }
 
 
-def open_table(given: Tabular, table: Table, encoding: str | None = None) -> list[Source]:
-    several = given if isinstance(given, list | tuple) else [given]
+def open_table(
+    given: Tabular, table: Table, encoding: str | None = None, sheet: str | None = None
+) -> list[Source]:
+    tables, how = several(given), Reading(known_encoding(encoding), sheet)
     sources = []
-    for number, one in enumerate(several, start=1):
+    for number, one in enumerate(tables, start=1):
         if isinstance(one, str | os.PathLike):
-            sources += [_file_source(path, table, _known(encoding)) for path in _expand(one)]
+            sources += [_file_source(path, table, how) for path in expand(one)]
         elif is_frame(one):
-            sources.append(frame_source(one, table.name + (f" {number}" * (len(several) > 1))))
+            sources.append(frame_source(one, table.name + (f" {number}" * (len(tables) > 1))))
         else:
             fix = "give a path, or a polars, pandas, Arrow or DuckDB frame"
             raise InputError(table.name, f"a {type(one).__name__} is not a table", fix)
@@ -45,7 +63,12 @@ def open_table(given: Tabular, table: Table, encoding: str | None = None) -> lis
     return sources
 
 
-def _expand(pattern: str | os.PathLike[str]) -> list[Path]:
+def several(given: Any) -> list[Any]:
+    """An argument that may be one thing or a list of them, as a list."""
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def expand(pattern: str | os.PathLike[str]) -> list[Path]:
     path = local_path(pattern)
     if os.path.lexists(path) or not glob.has_magic(str(path)):
         return [path]
@@ -54,17 +77,17 @@ def _expand(pattern: str | os.PathLike[str]) -> list[Path]:
     raise InputError(path, "no file matches this pattern", "check the folder and the pattern")
 
 
-def _file_source(path: Path, table: Table, encoding: str | None) -> Source:
+def _file_source(path: Path, table: Table, how: Reading) -> Source:
     with reading(path):
         path.stat()
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if ending not in READERS:
         fix = f"use a name that ends in {', '.join(READERS)}, with or without .gz"
         raise InputError(path, "the name does not tell the format", fix)
-    return READERS[ending](path, table, encoding)
+    return READERS[ending](path, table, how)
 
 
-def _known(encoding: str | None) -> str | None:
+def known_encoding(encoding: str | None) -> str | None:
     try:
         "".encode(encoding or "utf-8")
         return encoding and codecs.lookup(encoding).name

@@ -1,9 +1,9 @@
-"""`rc.score`: from the user's arguments to a submission, and so to evidence."""
+"""`rc.score` and its kin: from the user's arguments to a submission, and so to evidence."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 
@@ -15,26 +15,48 @@ from rc_analytics.evidence.manifest import Objective, Settings
 from rc_analytics.files import PathLike, local_path, refuse_overlap
 from rc_analytics.formats.evidence_writer import write_evidence_json, write_upload_json
 from rc_analytics.formats.request import Submission, read_request
-from rc_analytics.formats.tabular import Tabular, open_table
+from rc_analytics.formats.tabular import (
+    Reading,
+    Tabular,
+    expand,
+    known_encoding,
+    open_table,
+    several,
+)
 from rc_analytics.metrics import MetricChoice, choose
 from rc_analytics.scoring.pipeline import build_evidence
 from rc_analytics.tables import ITEMS, OUTPUTS
+
+Names = str | Sequence[str]
+Paths = PathLike | Sequence[PathLike]
+
+
+class Options(TypedDict, total=False):
+    """What every way of scoring takes. `score` says what each one means."""
+
+    metric: MetricChoice | Sequence[MetricChoice] | None
+    extract: str | None
+    extract_reference: str | None
+    reference_candidate: str | None
+    experiment_id: str | None
+    configurations: PathLike | Mapping[str, Any] | None
+    name: str | None
+    quality_bar: float | None
+    objective: Objective | None
+    evidence: PathLike | None
+    evidence_json: PathLike | None
+    report_json: PathLike | None
 
 
 def score(
     items: Tabular,
     outputs: Tabular | None = None,
     *,
-    metric: MetricChoice | Sequence[MetricChoice] | None = None,
-    experiment_id: str | None = None,
-    configurations: PathLike | Mapping[str, Any] | None = None,
-    name: str | None = None,
-    quality_bar: float | None = None,
-    objective: Objective | None = None,
+    columns: Mapping[str, Names] | None = None,
+    candidate_id: Names | None = None,
     encoding: str | None = None,
-    evidence: PathLike | None = None,
-    evidence_json: PathLike | None = None,
-    report_json: PathLike | None = None,
+    sheet: Names | None = None,
+    **options: Unpack[Options],
 ) -> Evidence:
     """Score outputs against their items' references.
 
@@ -42,11 +64,111 @@ def score(
     list of those. Given alone, `items` is a score request, as a path or a mapping, and the other
     arguments override what it says.
 
-    `metric` is `similarity` by default; of several, the first is the quality metric.
-    `experiment_id` and `configurations` (by candidate id) are what `check` needs.
-    `encoding` is that of CSV and TSV files. The last three arguments are paths to write.
+    columns: your header or dotted path for each of our columns, as in `{"output": "raw"}`.
+    candidate_id: an id for each of `outputs`, where they have no column of candidates.
+    encoding, sheet: of CSV files and of workbooks. Two sheets are the items' and the outputs'.
+    metric: `similarity` by default; of several, the first is the quality metric.
+    extract, extract_reference: the rule that finds the answer in an output or a reference.
+    reference_candidate: with no labels, measure agreement with this candidate's outputs.
+    experiment_id, configurations (by candidate id): what `check` needs.
+    name, quality_bar, objective: the title of the run, and how it is ranked.
+    evidence, evidence_json, report_json: paths to write.
     """
-    submission = _submission(items, outputs, encoding)
+    sheets = several(sheet or None)
+    if len(sheets) > 2:
+        raise InputError("--sheet", "more than two are given", "name the items', then the outputs'")
+    readings = Reading(encoding, sheets[0]), Reading(encoding, sheets[-1])
+    if outputs is None:
+        if columns or candidate_id or not isinstance(items, str | os.PathLike | Mapping):
+            fix = "give outputs with the items, or one request; `score_table` takes a wide table"
+            raise InputError("outputs", "none are given", fix)
+        submission = read_request(items)
+    elif columns or candidate_id:
+        from rc_analytics.formats.columns import mapped_submission
+
+        submission = mapped_submission(items, outputs, columns or {}, candidate_id, readings)
+    else:
+        submission = Submission(
+            open_table(items, ITEMS, *readings[0]), open_table(outputs, OUTPUTS, *readings[1])
+        )
+    return score_submission(submission, **options)
+
+
+def score_table(
+    table: Tabular,
+    outputs: Names,
+    *,
+    reference: Names | None = None,
+    item_id: str | None = None,
+    input: str | None = None,
+    references: str | None = None,
+    candidate_id: Names | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    **options: Unpack[Options],
+) -> Evidence:
+    """Score one table that has a row for each item and a column for each candidate.
+
+    `outputs`, `reference`, `item_id` and `input` are headers, or dotted paths into nested values.
+    Of several `reference` columns the best counts, as it does of the list in `references`.
+    With no id, the rows are numbered from 1. A candidate is named after its column, unless
+    `candidate_id` names each in turn. The other arguments are those of `score`.
+    """
+    from rc_analytics.formats.wide import table_submission
+
+    named = {"item_id": item_id, "input": input, "reference": reference, "references": references}
+    columns = {name: given for name, given in named.items() if given}
+    reading = Reading(encoding, sheet)
+    submission = table_submission(table, several(outputs), columns, candidate_id, reading)
+    return score_submission(submission, **options)
+
+
+def score_lines(
+    outputs: Paths,
+    *,
+    reference: Paths = (),
+    input: PathLike | None = None,
+    columns: Mapping[str, PathLike] | None = None,
+    candidate_id: Names | None = None,
+    encoding: str | None = None,
+    **options: Unpack[Options],
+) -> Evidence:
+    """Score text files in which line N of each belongs to item N.
+
+    Each of `outputs` is a candidate, named after its file unless `candidate_id` names each in
+    turn. Of several `reference` files the best counts. `columns` gives a file for each further
+    column of the items, such as document ids. The other arguments are those of `score`.
+    """
+    from rc_analytics.formats.lines import lines_submission
+
+    further = {**({"input": input} if input else {}), **(columns or {})}
+    submission = lines_submission(
+        [path for pattern in several(outputs) for path in expand(pattern)],
+        [path for pattern in several(reference) for path in expand(pattern)],
+        {name: local_path(path) for name, path in further.items()},
+        candidate_id,
+        known_encoding(encoding),
+    )
+    return score_submission(submission, **options)
+
+
+def score_submission(
+    submission: Submission,
+    *,
+    metric: MetricChoice | Sequence[MetricChoice] | None = None,
+    extract: str | None = None,
+    extract_reference: str | None = None,
+    reference_candidate: str | None = None,
+    experiment_id: str | None = None,
+    configurations: PathLike | Mapping[str, Any] | None = None,
+    name: str | None = None,
+    quality_bar: float | None = None,
+    objective: Objective | None = None,
+    evidence: PathLike | None = None,
+    evidence_json: PathLike | None = None,
+    report_json: PathLike | None = None,
+) -> Evidence:
+    """Score a submission from any source, and write what was asked for."""
     asked = {
         "experiment_id": experiment_id,
         "name": name,
@@ -54,11 +176,18 @@ def score(
         "objective": objective,
     }
     submission = replace(submission, settings=overridden(submission.settings, asked))
-    scorers = choose(submission.metric if metric is None else metric)
+    if reference_candidate is not None:  # its replies need the same reading as the others'
+        extract_reference = extract_reference or extract
+    choice = submission.metric if metric is None else metric
+    scorers = choose(choice, extract=extract, extract_reference=extract_reference)
     declared = None if configurations is None else read_configurations(configurations)
     inputs = [configurations] if isinstance(configurations, str | os.PathLike) else []
     refuse_overlap([evidence, evidence_json, report_json], [*submission.paths, *inputs])
 
+    if reference_candidate is not None:
+        from rc_analytics.scoring.agreement import against_incumbent
+
+        submission = against_incumbent(submission, reference_candidate)
     destination = None if evidence is None else local_path(evidence)
     result = build_evidence(submission, scorers, declared, destination)
     if evidence_json is not None:
@@ -73,13 +202,3 @@ def overridden(settings: Settings, asked: Mapping[str, object]) -> Settings:
     merged = msgspec.structs.asdict(settings) | {k: v for k, v in asked.items() if v is not None}
     fix = "give an experiment id that is not blank, a bar from 0 to 1, and quality, cost or latency"
     return convert(merged, Settings, "arguments", fix=fix, code="invalid_input")
-
-
-def _submission(items: Tabular, outputs: Tabular | None, encoding: str | None) -> Submission:
-    if outputs is not None:
-        return Submission(
-            open_table(items, ITEMS, encoding), open_table(outputs, OUTPUTS, encoding)
-        )
-    if isinstance(items, str | os.PathLike | Mapping):
-        return read_request(items)
-    raise InputError("outputs", "none are given", "give outputs with the items, or one request")

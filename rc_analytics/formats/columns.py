@@ -1,0 +1,185 @@
+"""Tables whose columns have the user's own names."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.folder import as_text
+from rc_analytics.formats.paths import header_of, known_paths, prefixes, values_at
+from rc_analytics.formats.request import Submission
+from rc_analytics.formats.source import Source
+from rc_analytics.formats.tabular import Reading, Tabular, open_table, several
+from rc_analytics.tables import ITEMS, OUTPUTS, REFERENCES, Column, Table, spelling
+
+Columns = Mapping[str, str | Sequence[str]]
+"""The header or dotted path of each of our columns. Only `reference` may have several."""
+
+_ITEM_NAMES = (*ITEMS.schema, REFERENCES)
+
+
+class Mapper:
+    """Gives a table's rows the names that the scorer knows, and leaves the other columns."""
+
+    def __init__(self, table: Table, columns: Columns, optional: Collection[str] = ()) -> None:
+        self._table, self._optional = table, optional
+        self._paths = {name: several(given) for name, given in columns.items() if given}
+        for name, paths in self._paths.items():
+            if len(paths) > 1 and name != "reference":
+                problem = f"{listing(paths)} are all given as {name}"
+                raise InputError("columns", problem, "name one column")
+        self.found: set[str] = set()
+        """The paths that some row of some source has had."""
+
+    def open(self, given: Tabular, reading: Reading) -> list[Source]:
+        # The reader finds the header by these names, and keeps their values as exact text.
+        headers = [prefix for path in self._every_path() for prefix in prefixes(path)]
+        table = replace(self._table, columns=(*self._table.columns, *map(Column, headers)))
+        sources = open_table(given, table, *reading)
+        return [replace(source, batches=partial(self._batches, source)) for source in sources]
+
+    def _every_path(self) -> list[str]:
+        return [path for paths in self._paths.values() for path in paths]
+
+    def _batches(self, source: Source) -> Iterator[pl.DataFrame]:
+        unseen = dict.fromkeys(
+            path
+            for name, paths in self._paths.items()
+            if name not in self._optional
+            for path in paths
+        )
+        ids = [path for name in self._table.key for path in self._paths.get(name, ())]
+        last = None
+        for rows in (rows for rows in source.batches() if rows.height):
+            at = {path: values_at(rows, path, source.name) for path in self._every_path()}
+            found = {path: values for path, values in at.items() if values is not None}
+            self.found.update(found)
+            unseen = {path: None for path in unseen if path not in found}
+            # A JSON key may first appear late. An id cannot, and nor can a cell with no header.
+            for path in unseen:
+                is_headless = not source.has_nulls and not header_of(
+                    path, rows.columns, source.name
+                )
+                if is_headless or path in ids:
+                    raise _no_column(path, rows, source)
+            yield self._renamed(rows, found, source)
+            last = rows
+        if unseen and last is not None:
+            raise _no_column(next(iter(unseen)), last, source)
+
+    def _renamed(
+        self, rows: pl.DataFrame, found: dict[str, pl.Series], source: Source
+    ) -> pl.DataFrame:
+        nothing = pl.repeat(None, rows.height, eager=True)
+        ours = {
+            name: found.get(paths[0], nothing)
+            for name, paths in self._paths.items()
+            if paths[0] in found or name not in self._optional
+        }
+        if len(paths := self._paths.get("reference", ())) > 1:
+            every = [found[path] for path in paths if path in found] or [nothing]
+            ours[REFERENCES] = listed(every, keep_blanks=source.has_nulls)
+        starts = (header_of(path, rows.columns, source.name) for path in found)
+        used = {header for header, rest in filter(None, starts) if not rest}
+        others = {column.name: column for column in rows if column.name not in used}
+        taken = [*ours, *[REFERENCES] * ("reference" in ours)]
+        names = set_aside(others, taken, f"{self._table.name.removesuffix('s')}_")
+        return pl.DataFrame(ours | {names[name]: column for name, column in others.items()})
+
+
+def set_aside(names: Collection[str], taken: Collection[str], prefix: str) -> dict[str, str]:
+    """A name for each column: its own, or behind `prefix` if it would be read as a taken one."""
+    reserved = set(map(spelling, taken))
+    in_use = reserved | set(map(spelling, names))
+    chosen = {}
+    for name in names:
+        free = name
+        while spelling(free) in (reserved if free == name else in_use):
+            free = prefix + free
+        in_use.add(spelling(free))
+        chosen[name] = free
+    return chosen
+
+
+def listed(columns: Sequence[pl.Series], *, keep_blanks: bool) -> pl.Series:
+    """Each row's values as one list of texts."""
+    texts = [as_text(column) for column in columns]
+    if not keep_blanks:
+        texts = [text.set(~text.str.contains(r"\S"), None) for text in texts]
+    return pl.select(pl.concat_list(texts)).to_series()
+
+
+def is_filled(rows: pl.DataFrame) -> pl.Series:
+    """Whether each row has anything in it."""
+    filled = pl.repeat(False, rows.height, eager=True)
+    for column in rows:
+        if filled.all():
+            break
+        is_text = column.dtype == pl.String
+        filled |= column.str.contains(r"\S").fill_null(False) if is_text else column.is_not_null()
+    return filled
+
+
+def candidate_names(defaults: Sequence[str], given: str | Sequence[str] | None) -> list[str]:
+    """The id of each column or file of outputs."""
+    names = several(given) if given else list(defaults)
+    fix = "repeat --candidate-id, with a different id for each, in the same order"
+    if len(names) != len(defaults):
+        problem = f"{listing(names)} cannot name {listing(defaults)} one for one"
+        raise InputError("candidate ids", problem, fix)
+    stripped = [name.strip() for name in names]
+    if len(set(stripped) - {""}) < len(names):
+        raise InputError("candidate ids", f"one of {listing(names)} is blank or repeated", fix)
+    return stripped
+
+
+def mapped_submission(
+    items: Tabular,
+    outputs: Tabular,
+    columns: Columns,
+    candidate_id: str | Sequence[str] | None,
+    readings: tuple[Reading, Reading],
+) -> Submission:
+    """Items and outputs in the long form, under other headers or with no column of candidates."""
+    known = dict.fromkeys([*_ITEM_NAMES, *OUTPUTS.schema])
+    for name in (name for name in columns if name not in known):
+        raise InputError("columns", f"{quoted(name)} is not ours", f"use {', '.join(known)}")
+
+    def mapper(table: Table, names: Collection[str]) -> Mapper:
+        # The two tables often disagree about the id, so it is enough that one has that header.
+        return Mapper(table, {k: v for k, v in columns.items() if k in names}, ["item_id"])
+
+    of_items, of_outputs = mapper(ITEMS, _ITEM_NAMES), mapper(OUTPUTS, OUTPUTS.schema.names())
+    item_sources = of_items.open(items, readings[0])
+    groups = [of_outputs.open(one, readings[1]) for one in several(outputs)]
+    if candidate_id:
+        names = candidate_names([group[0].name for group in groups], candidate_id)
+        groups = [[_named(s, name) for s in g] for g, name in zip(groups, names, strict=True)]
+
+    def require_id() -> Iterator[pl.DataFrame]:
+        for path in set(several(columns.get("item_id", ()))) - of_items.found - of_outputs.found:
+            problem = f"neither the items nor the outputs have {quoted(path)}"
+            raise InputError("--id-col", problem, "name the column of ids, or leave this out")
+        yield from ()
+
+    output_sources = [source for group in groups for source in group]
+    return Submission(item_sources, [*output_sources, replace(groups[-1][-1], batches=require_id)])
+
+
+def _named(source: Source, name: str) -> Source:
+    """The outputs as those of one candidate, whatever they say themselves."""
+
+    def batches() -> Iterator[pl.DataFrame]:
+        for rows in source.batches():
+            candidate = pl.when(is_filled(rows)).then(pl.lit(name))
+            names = set_aside(rows.columns, ["candidate_id"], "output_")
+            yield rows.rename(names).with_columns(candidate_id=candidate)
+
+    return replace(source, batches=batches)
+
+
+def _no_column(path: str, rows: pl.DataFrame, source: Source) -> InputError:
+    problem = f"nothing is called {quoted(path)}; there are {listing(known_paths(rows, path))}"
+    return InputError(source.name, problem, "name one of those; a.b is the key b inside a")
