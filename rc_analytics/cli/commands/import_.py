@@ -1,0 +1,43 @@
+"""`rca import`."""
+
+from typing import Any
+
+import click
+
+from rc_analytics.cli.commands.score import Sectioned, given, scoring_options, show_ranking, under
+from rc_analytics.cli.console import say, working
+
+_logs = under("Logs")
+
+
+@click.command("import", cls=Sectioned)
+@click.argument("tool")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
+@_logs("--score", "NAME", "Which of the log's scores to use. By default, the one it leads with.")
+@_logs("--items", "FILE", "Inputs and references to use in place of the log's.", multiple=True)
+@_logs("--candidate-id", "ID", "Names each candidate in turn.", multiple=True)
+@scoring_options
+def command(style: str, **options: Any) -> None:
+    """Make evidence from another tool's logs.
+
+    The tool's own scores are kept, unless --metric scores the outputs again.
+
+    \b
+    TOOL          FILE
+    inspect       .eval or .json logs
+    promptfoo     the JSON of `promptfoo eval --output`
+    lm-eval       samples_*.jsonl, or the results_*.json beside them
+    openai-batch  one batch's output, error and input files
+
+    \b
+    Example:
+      rca import inspect logs/router.eval --evidence run
+    """
+    from rc_analytics.formats.logs.log import score_column
+    from rc_analytics.scoring.importing import NO_SCORE, import_log
+
+    with working("Importing"):
+        evidence = import_log(**given(options))
+    show_ranking(evidence, style, options)
+    if score_column(NO_SCORE) in evidence.manifest.metrics[0].options.values():
+        say("The log has no scores. --metric scores its outputs.", to_stderr=True)

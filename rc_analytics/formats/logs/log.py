@@ -1,0 +1,153 @@
+"""What every tool's reader gives: one run of one task, as samples."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.configuration import Configuration, json_digest
+from rc_analytics.formats.columns import set_aside
+from rc_analytics.formats.logs.secrets import Secrets
+from rc_analytics.formats.spool import Spool
+from rc_analytics.tables import ITEMS, REFERENCES
+
+_BATCH_SAMPLES = 2_000
+_CASE_FIELDS = {"item_id": pl.String, "input": pl.String, REFERENCES: pl.List(pl.String)}
+_REPLY_FIELDS = {
+    "candidate_id": pl.String,
+    "item_id": pl.String,
+    "repeat": pl.Int64,
+    "output": pl.String,
+    "error": pl.String,
+    "cost_usd": pl.Float64,
+    "latency_ms": pl.Float64,
+    "input_tokens": pl.Int64,
+    "output_tokens": pl.Int64,
+}
+
+
+@dataclass(kw_only=True)
+class Sample:
+    """One candidate's pass over one item. What the log does not say stays None."""
+
+    place: str
+    candidate_id: str
+    item_id: str
+    repeat: int = 0
+    input: str = ""
+    references: Sequence[str] = ()
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Further columns of the item."""
+    output: str | None = None
+    error: str | None = None
+    scores: Mapping[str, float | None] = field(default_factory=dict)
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Log:
+    """A reader adds samples as it meets them, and they wait in spools for the scorer."""
+
+    def __init__(self, *paths: Path, task: str | None = None) -> None:
+        self.paths, self.task = list(paths), task
+        self.candidates: dict[str, Configuration | None] = {}
+        self.scores: dict[str, None] = {}
+        """The names of the tool's scores. The first is the one that it leads with."""
+        self.gaps: list[str] = []
+        """Why this is not a whole run."""
+        self.has_items = True
+        """False if the log has only replies, and so cannot say what was asked."""
+        self.secrets = Secrets()
+        self.places: list[str] = []
+        self.case_digests: list[int] = []
+        self.item_ids: set[str] = set()
+        self.columns: set[str] = set()
+        self.has_several_references = False
+        self._pending: list[Sample] = []
+        self._cases, self._replies = Spool(), Spool()
+
+    def add(self, sample: Sample) -> None:
+        if sample.error:
+            sample.error = self.secrets.hidden_in(sample.error)
+        self.candidates.setdefault(sample.candidate_id, None)
+        self.scores.update(dict.fromkeys(sample.scores))
+        self.places.append(sample.place)
+        self.case_digests.append(hash((sample.input, *sample.references)))
+        self.item_ids.add(sample.item_id)
+        self.columns.update(sample.columns)
+        self.has_several_references |= len(sample.references) > 1
+        self._pending.append(sample)
+        if len(self._pending) == _BATCH_SAMPLES:
+            self._flush()
+
+    def expect(self, samples: int | None) -> None:
+        """Note it if the run had more samples than were added."""
+        if samples and samples > len(self.places):
+            self.gaps.append(f"the log holds {len(self.places):,} of {samples:,} samples")
+
+    def cases(self) -> Iterator[pl.DataFrame]:
+        """Each sample's item, so that an item stands once for each candidate and pass."""
+        self._flush()
+        return iter(self._cases)
+
+    def replies(self) -> Iterator[pl.DataFrame]:
+        """Each sample's output, with its scores in the columns of `score_column`."""
+        self._flush()
+        return iter(self._replies)
+
+    def _flush(self) -> None:
+        samples, self._pending = self._pending, []
+        if not samples:
+            return
+
+        def frame(fields: Mapping[str, Any]) -> pl.DataFrame:
+            values = {name: [getattr(sample, name) for sample in samples] for name in fields}
+            return pl.DataFrame(values, fields, strict=False)
+
+        keys = dict.fromkeys(key for sample in samples for key in sample.columns)
+        names = set_aside(keys, [*ITEMS.schema, REFERENCES], "item_")
+        further = [_column(names[key], [s.columns.get(key) for s in samples]) for key in keys]
+        self._cases.add(frame(_CASE_FIELDS).hstack(further))
+        scores = [
+            pl.Series(score_column(name), [s.scores.get(name) for s in samples], pl.Float64)
+            for name in self.scores
+        ]
+        self._replies.add(frame(_REPLY_FIELDS).hstack(scores))
+
+
+def score_column(name: str) -> str:
+    """The column of receipts that keeps one of the tool's scores."""
+    return f"score_{name}"
+
+
+def free_id(name: str, taken: Container[str]) -> str:
+    """The name, with a number after it if it is taken."""
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(free for free in names if free not in taken)
+
+
+def short_digest(value: object) -> str:
+    return json_digest(value).removeprefix("sha256:")[:12]
+
+
+def text_of(value: Any) -> str | None:
+    """Text as it is, and any other value as JSON."""
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value, order="sorted").decode()
+
+
+def _column(name: str, values: list[Any]) -> pl.Series:
+    """Booleans or numbers where all of the values are that, and otherwise text."""
+    given = [value for value in values if value is not None]
+    if all(isinstance(value, bool) for value in given):
+        return pl.Series(name, values)
+    if all(type(value) is float or (type(value) is int and abs(value) < 2**53) for value in given):
+        return pl.Series(name, values, strict=False)
+    return pl.Series(name, list(map(text_of, values)), pl.String)

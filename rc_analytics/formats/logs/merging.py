@@ -1,0 +1,158 @@
+"""Several logs as one submission: runs of one task side by side, and tasks one after another."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import polars as pl
+
+from rc_analytics.configuration import Configuration
+from rc_analytics.errors import InputError, quoted
+from rc_analytics.evidence.evidence import Candidate
+from rc_analytics.evidence.manifest import Flaw, Settings
+from rc_analytics.formats.columns import candidate_names, set_aside
+from rc_analytics.formats.logs.log import Log, free_id, score_column, short_digest
+from rc_analytics.formats.request import Submission
+from rc_analytics.formats.source import Source
+from rc_analytics.tables import REFERENCES
+
+INCOMPLETE_RUN = "incomplete_run"
+
+
+def log_submission(
+    logs: Sequence[Log],
+    score: str,
+    items: Sequence[Source] = (),
+    candidate_id: str | Sequence[str] | None = None,
+) -> Submission:
+    """`score` names the tool's score to use. `items`, if given, stand in for the logs' own."""
+    tasks = sorted({log.task or "" for log in logs})
+    names = _candidate_ids(logs, candidate_id)
+    cases = _Cases(logs, has_tasks=len(tasks) > 1)
+
+    def replies(log: Log, ids: dict[str, str]) -> Iterator[pl.DataFrame]:
+        chosen = score_column(score)
+        for rows in log.replies():
+            rows = rows.with_columns(pl.col("candidate_id").replace(ids), cases.item_id(log))
+            yield (
+                rows
+                if chosen in rows
+                else rows.with_columns(pl.lit(None, pl.Float64).alias(chosen))
+            )
+
+    outputs = [
+        _source(log, partial(replies, log, ids)) for log, ids in zip(logs, names, strict=True)
+    ]
+    # These have no rows of their own. They keep a result from being written over a file.
+    read = [
+        replace(outputs[0], batches=lambda: iter(()), path=p) for log in logs for p in log.paths
+    ]
+    knows_items = bool(items) or all(log.has_items for log in logs)
+    settings = Settings(
+        experiment_id="+".join(tasks) if all(tasks) else cases.name() if knows_items else None,
+        identity_columns=() if items else cases.identity_columns(),
+        flaws=tuple(_flaws(logs, names, has_items=bool(items))),
+    )
+    return Submission(
+        items or [_source(log, partial(cases.new_in, log)) for log in logs],
+        [*outputs, *read],
+        list(_candidates(logs, names)),
+        settings,
+        {"name": "supplied", "column": score_column(score)},
+    )
+
+
+def _source(log: Log, batches: partial[Iterator[pl.DataFrame]]) -> Source:
+    return Source(str(log.paths[0]), batches, log.places.__getitem__, exact_ids=True)
+
+
+class _Cases:
+    """The logs' items, each from the first sample that has it."""
+
+    def __init__(self, logs: Sequence[Log], *, has_tasks: bool) -> None:
+        self._logs, self._has_tasks = logs, has_tasks
+        self._seen: dict[str, tuple[int, str]] = {}
+
+    def item_id(self, log: Log) -> pl.Expr:
+        prefix = f"{log.task or ''}/" if self._has_tasks else ""
+        return (pl.lit(prefix) + pl.col("item_id")).alias("item_id")
+
+    def name(self) -> str:
+        """A task with no name is known by its ids."""
+        ids = {item for log in self._logs for item in log.item_ids}
+        return f"cases-{short_digest(sorted(ids))}"
+
+    def identity_columns(self) -> tuple[str, ...]:
+        return ("choices",) * any("choices" in log.columns for log in self._logs)
+
+    def new_in(self, log: Log) -> Iterator[pl.DataFrame]:
+        samples = zip(log.case_digests, log.places, strict=True)
+        for rows in log.cases():
+            rows = rows.with_columns(self.item_id(log))
+            if self._has_tasks:
+                rows = rows.rename(set_aside(rows.columns, ["task"], "item_"))
+                rows = rows.with_columns(task=pl.lit(log.task, pl.String))
+            if not log.has_several_references:
+                rows = rows.with_columns(reference=pl.col(REFERENCES).list.first()).drop(REFERENCES)
+            is_new = pl.Series([self._is_new(item, *next(samples)) for item in rows["item_id"]])
+            # Blank rows are passed over, and keep the others at the row that names their place.
+            yield rows.select(pl.when(is_new).then(pl.all()).name.keep())
+
+    def _is_new(self, item_id: str, digest: int, place: str) -> bool:
+        if item_id not in self._seen:
+            self._seen[item_id] = digest, place
+            return True
+        earlier_digest, earlier = self._seen[item_id]
+        if digest != earlier_digest:
+            problem = f"the item {quoted(item_id)} has another input or reference at {earlier}"
+            raise InputError(place, problem, "import these apart, or give the items with --items")
+        return False
+
+
+def _candidate_ids(logs: Sequence[Log], given: str | Sequence[str] | None) -> list[dict[str, str]]:
+    """Each log's candidates under their final ids. A second run of a task gets a number."""
+    taken: dict[str | None, list[str]] = {}
+    names = []
+    for log in logs:
+        own, ids = taken.setdefault(log.task, []), {}
+        for name in log.candidates:
+            ids[name] = free_id(name, own)
+            own.append(ids[name])
+        names.append(ids)
+    defaults = list(dict.fromkeys(name for ids in names for name in ids.values()))
+    final = dict(zip(defaults, candidate_names(defaults, given), strict=True))
+    return [{name: final[default] for name, default in ids.items()} for ids in names]
+
+
+def _candidates(logs: Sequence[Log], names: list[dict[str, str]]) -> Iterator[Candidate]:
+    by_task: dict[str, dict[str, Configuration | None]] = {}
+    for log, ids in zip(logs, names, strict=True):
+        for name, configuration in log.candidates.items():
+            by_task.setdefault(ids[name], {})[log.task or ""] = configuration
+    for name, configurations in by_task.items():
+        yield Candidate(name, configuration=_across_tasks(configurations))
+
+
+def _across_tasks(by_task: dict[str, Configuration | None]) -> Configuration | None:
+    """One configuration. Where the tasks' differ, its params hold each task's own."""
+    known = {task: one for task, one in by_task.items() if one}
+    if len(known) < len(by_task):
+        return None
+    first, *others = known.values()
+    if all(other == first for other in others):
+        return first
+    fields = ("params", "prompt", "system_prompt", "source_revision")
+    tasks = [
+        {"task": t, **{f: getattr(one, f) for f in fields}} for t, one in sorted(known.items())
+    ]
+    return msgspec.structs.replace(first, params={"tasks": tasks}, prompt=None, system_prompt=None)
+
+
+def _flaws(logs: Sequence[Log], names: list[dict[str, str]], *, has_items: bool) -> Iterator[Flaw]:
+    for log, ids in zip(logs, names, strict=True):
+        gaps = list(log.gaps)
+        if not (log.has_items or has_items):
+            gaps.append("with no input file and no --items, requests that failed may be absent")
+        for name in ids.values() if gaps else ():
+            yield Flaw(INCOMPLETE_RUN, f"{log.paths[0].name}: {'; '.join(gaps)}", name)

@@ -1,0 +1,83 @@
+"""Keeping a log's credentials and addresses out of the evidence."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rc_analytics.configuration import is_private
+
+HIDDEN = "[hidden]"
+
+# Tools pass any setting on to their provider, under any name. So text is kept only where we know
+# that it shapes the reply. Numbers and booleans are kept under every name that is not private.
+_TEXT_SETTINGS = re.compile(
+    r"(reasoning|thinking|stop|response_?(format|schema)|tool|function).*"
+    r"|effort|verbosity|until|text|modalities|service_?tier|dtype|revision|quantization"
+    r"|solver|(.*_)?(template|prompt)|system_?message|instructions",
+    re.IGNORECASE,
+)
+_SECRET_NAME = re.compile(
+    r"(?i)api.?key|secret|passw|authorization|credential|cookie|(?<![a-z])token$|(?-i:Token)$"
+)
+_ADDRESS = r"[a-z][a-z0-9+.-]{1,20}://[^\s\"'<>]+"
+_TELLTALE = re.compile(
+    rf"(?i){_ADDRESS}|\b(bearer|basic) [\w.~+/=-]{{8,}}|\b(sk|hf|gsk|xai)[-_][\w*.-]{{8,}}"
+    r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?"
+)
+_SHORTEST_SECRET = 6
+
+
+class Secrets:
+    """Sifts a log's settings, and hides what was private in them wherever an error echoes it."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+
+    def public(self, settings: Mapping[str, Any], *, with_text: bool = False) -> dict[str, Any]:
+        """The settings that can be declared."""
+        kept = {}
+        for key, value in settings.items():
+            if is_private(key) or _SECRET_NAME.search(key) or key == "port":
+                self.learn(value)
+                continue
+            value = self._sifted(value, with_text or bool(_TEXT_SETTINGS.fullmatch(key)))
+            if value not in (None, {}, []):
+                kept[key] = value
+        return kept
+
+    def masked(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """A case's variables, less the value of any that is named as a credential."""
+        names = set(filter(_SECRET_NAME.search, variables))
+        self.learn([variables[name] for name in names])
+        return {name: HIDDEN if name in names else value for name, value in variables.items()}
+
+    def learn(self, private: Any) -> None:
+        if isinstance(private, dict | list):
+            for member in private.values() if isinstance(private, dict) else private:
+                self.learn(member)
+        elif isinstance(private, str):
+            words = [private, private.rpartition(" ")[2]]  # the key alone, out of `Bearer KEY`
+            self._known.update(word for word in words if len(word) >= _SHORTEST_SECRET)
+
+    def hidden_in(self, message: str) -> str:
+        for secret in sorted((s for s in self._known if s in message), key=len, reverse=True):
+            message = message.replace(secret, HIDDEN)
+        return _TELLTALE.sub(HIDDEN, message)
+
+    def _sifted(self, value: Any, with_text: bool) -> Any:
+        if isinstance(value, dict):
+            return self.public(value, with_text=with_text)
+        if isinstance(value, list):
+            members = (self._sifted(member, with_text) for member in value)
+            return [member for member in members if member not in (None, {}, [])]
+        if isinstance(value, str):
+            if with_text:
+                return without_addresses(value)
+            self.learn(value)
+            return None
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def without_addresses(text: str) -> str:
+    return re.sub(f"(?i){_ADDRESS}", HIDDEN, text)

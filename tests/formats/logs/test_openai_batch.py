@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import rc_analytics as rc
+
+
+def write(name, *lines):
+    Path(name).write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return name
+
+
+def request(custom_id):
+    turns = [{"role": "system", "content": "Route it"}, {"role": "user", "content": custom_id * 2}]
+    body = {"model": "small", "messages": turns, "temperature": 0, "seed": ord(custom_id)}
+    return {"custom_id": custom_id, "url": "/v1/chat/completions", "body": body}
+
+
+def reply(custom_id, status=200, **body):
+    body = body or {"model": "small-01", "choices": [{"message": {"content": "billing"}}]}
+    return {
+        "custom_id": custom_id,
+        "response": {"status_code": status, "body": body},
+        "error": None,
+    }
+
+
+def test_files_are_joined_in_any_order(here):
+    files = [
+        write("errors.jsonl", reply("c", 429, error={"code": "rate", "message": "slow down"})),
+        write("output.jsonl", reply("b"), reply("a")),
+        write("input.jsonl", *map(request, "abc")),
+    ]
+    evidence = rc.import_log("openai-batch", files)
+    rows = evidence.receipts.join(evidence.items, on="item_id").sort("item_id")
+    assert rows.select("input", "output", "error", "quality", "cost_usd").collect().rows() == [
+        ("aa", "billing", None, None, None),
+        ("bb", "billing", None, None, None),
+        ("cc", None, "rate: slow down", None, None),
+    ]
+    configuration = evidence.roster["small"].configuration
+    assert (configuration.params, configuration.system_prompt) == ({"temperature": 0}, "Route it")
+    assert (configuration.endpoint_revision, evidence.manifest.flaws) == ("small-01", ())
+
+
+def test_references_come_from_a_table_of_items(here):
+    Path("items.csv").write_text("id,reference\na,billing\nb,refund\nc,billing\n")
+    path = write("output.jsonl", reply("b"), reply("a"))
+    (standing,) = rc.import_log(
+        "openai-batch", path, items="items.csv", metric="exact_match"
+    ).ranking
+    assert (standing.mean_quality, standing.n_errors) == (pytest.approx(1 / 3), 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "output"),
+    [
+        pytest.param({"choices": [{"text": "old"}]}, "old", id="completion"),
+        pytest.param({"choices": [{"message": {"refusal": "No"}}]}, "No", id="refusal"),
+        pytest.param({"choices": [{"message": {"tool_calls": [{"id": "1"}]}}]}, '[{"id":"1"}]'),
+        pytest.param(
+            {"output": [{"type": "reasoning"}, {"type": "message", "content": [{"text": "new"}]}]},
+            "new",
+            id="responses-api",
+        ),
+    ],
+)
+def test_replies(here, body, output):
+    evidence = rc.import_log("openai-batch", write("output.jsonl", reply("a", **body)))
+    assert evidence.receipts.collect()["output"].to_list() == [output]
+
+
+@pytest.mark.parametrize(
+    ("lines", "detail"),
+    [
+        pytest.param([reply("a")], "no input file", id="failures-may-be-hidden"),
+        pytest.param([reply("a"), request("a"), request("b")], "1 of 2", id="unanswered"),
+        pytest.param(
+            [
+                request("a"),
+                {"custom_id": "a", "response": None, "error": {"code": "batch_expired"}},
+            ],
+            "expired",
+            id="expired",
+        ),
+    ],
+)
+def test_an_incomplete_batch(here, lines, detail):
+    (flaw,) = rc.import_log("openai-batch", write("all.jsonl", *lines)).manifest.flaws
+    assert flaw.code == "incomplete_run"
+    assert detail in flaw.detail
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        pytest.param([request("a")], "no samples", id="only-requests"),
+        pytest.param([request("a"), reply("b")], "line 2: no request has the id 'b'", id="unknown"),
+        pytest.param([reply("a"), reply("a")], "line 2: .* already, at .*line 1", id="repeated"),
+        pytest.param([{"item_id": "a"}], "line 1: .*custom_id", id="another-format"),
+    ],
+)
+def test_refusals(here, lines, words):
+    with pytest.raises(rc.InputError, match=words):
+        rc.import_log("openai-batch", write("all.jsonl", *lines))
