@@ -1,5 +1,6 @@
 """What the commands share: output formats, printing and progress."""
 
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,14 @@ from typing import Any
 import click
 
 from rc_analytics.errors import RcaError
-from rc_analytics.render.document import Block, to_json, to_markdown, to_text, visible
+from rc_analytics.render.document import (
+    MAX_MARKDOWN_BYTES,
+    Block,
+    to_json,
+    to_markdown,
+    to_text,
+    visible,
+)
 
 _PATIENCE_SECONDS = 1.0
 
@@ -36,7 +44,13 @@ def show(style: str, report: Callable[[], Sequence[Block]], document: Callable[[
     if style == "json":
         say(to_json(document()))
     else:
-        say((to_markdown if style == "markdown" else to_text)(report()))
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        blocks = report()
+        say(
+            to_markdown(blocks, MAX_MARKDOWN_BYTES)
+            if style == "markdown"
+            else to_text(blocks, width)
+        )
 
 
 def say(text: str, *, to_stderr: bool = False) -> None:

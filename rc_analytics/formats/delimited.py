@@ -26,7 +26,7 @@ from rc_analytics.tables import Table
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _BATCH_ROWS = 20_000
-_REGULAR_ROW_BYTES = 2 << 20
+_BUFFER_BYTES = 16 << 20
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -215,8 +215,7 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
         options = f"""
             auto_detect = false, header = false, columns = {dict.fromkeys(schema, "varchar")},
             delim = {literal(file.separator)}, quote = '"', escape = '"', new_line = '{new_line}',
-            nullstr = chr(65535), max_line_size = {_REGULAR_ROW_BYTES},
-            buffer_size = {_REGULAR_ROW_BYTES}"""
+            nullstr = chr(65535), buffer_size = {_BUFFER_BYTES}, max_line_size = {_BUFFER_BYTES}"""
         chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks)))
         yield from in_parallel(partial(parse_chunk, "read_csv", options), chunks)
     except UnicodeError:

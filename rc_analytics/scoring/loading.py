@@ -15,7 +15,7 @@ from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
 from rc_analytics.files import PathLike, local_path, reading
 from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json
 from rc_analytics.formats.redcrown_scores import redcrown_aggregate_flaws, redcrown_gives
-from rc_analytics.metrics import METRICS
+from rc_analytics.metrics import is_outdated
 from rc_analytics.scoring.rescoring import differing_scores, rescore, score_stored
 
 
@@ -35,9 +35,7 @@ def load(path: PathLike | Evidence) -> Evidence:
         problem = f"{listing(altered)} changed or went missing after the evidence was written"
         fix = "restore the folder, or score the run again"
         raise InputError(folder, problem, fix, "{}_digest_mismatch")
-    if any(
-        m.name in METRICS and m.version < METRICS[m.name].version for m in evidence.manifest.metrics
-    ):
+    if any(map(is_outdated, evidence.manifest.metrics)):
         fresh = rescore(evidence)
         return Evidence(fresh.folder, fresh.manifest, evidence.source)
     return evidence

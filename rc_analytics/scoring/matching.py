@@ -8,6 +8,7 @@ import polars as pl
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.folder import frame_bytes
+from rc_analytics.scoring.id_index import IdIndex
 from rc_analytics.scoring.roster import PASS, Roster
 from rc_analytics.scoring.rows import ROW, Rows
 from rc_analytics.tables import OUTPUTS
@@ -16,7 +17,7 @@ _BATCH_BYTES = 24 << 20
 
 
 class Matcher:
-    """The items of one partition, indexed by the hash of their ids."""
+    """The items of one partition."""
 
     def __init__(
         self, items: pl.DataFrame, item_rows: Rows, output_rows: Rows, roster: Roster
@@ -25,10 +26,8 @@ class Matcher:
         self._ids, self._content = items["item_id"], items.drop("item_id", ROW).rechunk()
         self._item_bytes = frame_bytes(self._content) / max(items.height, 1)
         for seed in count():
-            hashes = self._ids.hash(seed).rechunk()
-            self._seed, self._order = seed, hashes.arg_sort()
-            self._hashes = hashes[self._order].set_sorted()
-            if self._hashes.n_unique() == items.height:
+            self._index = IdIndex(self._ids, seed)
+            if self._index.is_unique:
                 break
             self._refuse_repeated_item(items)  # if this returns, two ids only share a hash
 
@@ -57,14 +56,13 @@ class Matcher:
 
     def _positions(self, outputs: pl.DataFrame) -> pl.Series:
         """Where each output's item stands."""
-        hashes = outputs["item_id"].hash(self._seed)
-        found = self._hashes.search_sorted(hashes).clip(upper_bound=max(len(self._ids) - 1, 0))
-        unknown = outputs.filter(self._hashes[found] != hashes) if len(self._ids) else outputs
-        for row, item_id in unknown.select(ROW, "item_id").head(1).rows():
+        found = self._index.find(outputs["item_id"])
+        if found.has_nulls():
+            row, item_id = outputs.filter(found.is_null()).select(ROW, "item_id").row(0)
             problem = f"the id {quoted(item_id)} is not an item of {self._item_rows.name}"
             fix = "add the item, or correct the id; ids are text, so 7 and 007 differ"
             raise InputError(self._output_rows.locate(row), problem, fix)
-        return self._order[found]
+        return found
 
     def _complete(self, outputs: pl.DataFrame, positions: pl.Series) -> Iterator[pl.DataFrame]:
         passes = self._roster.passes()

@@ -120,7 +120,10 @@ class _Run:
             self._item_count += items.height
             writer.add(items.drop(ROW))
             kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
-            yield items[[name for name in items.columns if name in kept]]
+            # Copying the texts frees the reader's batch, in which the inputs are far the largest.
+            yield items[[n for n in items.columns if n in kept]].with_columns(
+                pl.col(pl.String).exclude("item_id") + ""
+            )
         if not self._item_count:
             raise InputError(self._items.name, "there are no items", "add at least one row")
         writer.flush()
