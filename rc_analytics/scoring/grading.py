@@ -38,6 +38,8 @@ def grade(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
         *(s.columns for s in scorers.values())
     )
     cases = rows.select(name for name in rows.columns if name in read)
+    if REFERENCES in cases.columns and not cases[REFERENCES].count():
+        cases = cases.drop(REFERENCES)
     sample = cases.head(_SAMPLE_ROWS)
     if sample.n_unique() > sample.height / 2:
         outcomes = _outcomes(cases, scorers)
