@@ -14,11 +14,14 @@ from rc_analytics.files import PathLike, local_path
 
 NonBlank = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
-# Matched against the end of a key in snake case, so `max_tokens` and `stop_token` are allowed.
+# Matched against a key in snake case. `key`, `max_tokens` and `stop_token` are ordinary settings.
 _PRIVATE_KEY = re.compile(
-    r"(^|_)(api_?key|(access|secret|private|subscription)_?key(_id)?|authorization|auth(_value)?"
-    r"|(access|auth|api|bearer|refresh|session|id|hf)_?token|bearer|password|passwd|secret"
-    r"|credentials?|cookies?|headers?|ur[li]|endpoint|api_base)$|^token$"
+    r"(^|_)(apikeys?|token|(access|auth|api)_?tokens?|authorization|auth(_value)?|bearer|password"
+    r"|passwd|secrets?|credentials?|cookies?|headers?|ur[li]|endpoint|api_base)$|_keys?(_id)?$"
+)
+_ORDINARY_KEY = re.compile(
+    r"(^|_)(stop|end|start|eos|bos|pad|unk|sep|cls|mask|per|max|next|special)_token$"
+    r"|(^|_)(cache|input|output|answer|label|text|prompt|sort|primary|foreign|result)_keys?$"
 )
 
 
@@ -45,7 +48,8 @@ class Configuration(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 def is_private(key: str) -> bool:
     """Whether a setting's name says that it holds a credential or an address."""
-    return bool(_PRIVATE_KEY.search(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", key).lower()))
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", key).lower()
+    return bool(_PRIVATE_KEY.search(words)) and not _ORDINARY_KEY.search(words)
 
 
 def read_configurations(source: PathLike | Mapping[str, Any]) -> dict[str, Configuration]:

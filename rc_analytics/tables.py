@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
+from rc_analytics.errors import InputError, quoted
+
 if TYPE_CHECKING:
     import pandera.polars
 
@@ -158,6 +160,10 @@ def schema(table: str) -> "pandera.polars.DataFrameSchema":
         is_id = column.kind == "id"
         return pa.Column(column.dtype, allowed, nullable=not is_id, required=is_id)
 
+    if table not in TABLES:
+        raise InputError(
+            "schema", f"there is no table {quoted(table)}", f"choose from {', '.join(TABLES)}"
+        )
     declared = TABLES[table]
     columns = {column.name: checked(column) for column in declared.columns}
     return pa.DataFrameSchema(columns, unique=list(declared.key), name=table)

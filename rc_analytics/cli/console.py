@@ -1,5 +1,6 @@
 """What the commands share: output formats, printing and progress."""
 
+import os
 import shutil
 import sys
 import threading
@@ -9,7 +10,7 @@ from typing import Any
 
 import click
 
-from rc_analytics.errors import RcaError
+from rc_analytics.errors import RcaError, WriteError, first_line
 from rc_analytics.render.document import (
     MAX_MARKDOWN_BYTES,
     Block,
@@ -56,7 +57,13 @@ def show(style: str, report: Callable[[], Sequence[Block]], document: Callable[[
 def say(text: str, *, to_stderr: bool = False) -> None:
     stream = sys.stderr if to_stderr else sys.stdout
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the flush at exit fails too
+        if not isinstance(error, BrokenPipeError):  # `| head` is no fault, and keeps the exit code
+            problem = f"cannot be written ({first_line(error)})"
+            raise WriteError("the output", problem, "free some disk space") from error
 
 
 @contextmanager

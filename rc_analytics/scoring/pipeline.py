@@ -160,7 +160,7 @@ class _Run:
 
     def _receipts(self, rows: pl.DataFrame, item_columns: list[str]) -> pl.DataFrame:
         # A column that a metric reads may first appear in a later batch.
-        if absent := [name for name in self._needed if name not in rows.columns]:
+        if absent := [name for name in self._needed if name not in {*rows.columns, REFERENCES}]:
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
         graded = grade(rows, self._scorers)
         metrics = [name for name in graded.columns if name not in {*rows.columns, *RECEIPTS.schema}]
