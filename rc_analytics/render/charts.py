@@ -1,0 +1,191 @@
+"""Charts, described in Vega-Lite and drawn here as static SVG.
+
+Users' text reaches a chart only as a data value, never as a field, a scale's key or an expression.
+The SVG has no script and no inline style, so it stands under a strict content security policy.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rc_analytics.render.document import Verbatim
+
+Tone = Literal["good", "bad", "unsure", "focus", "plain"]
+Spec = dict[str, Any]
+
+_COLOURS: dict[Tone, str] = {
+    "good": "#17734a",
+    "bad": "#bb2d25",
+    "unsure": "#946200",
+    "focus": "#2457c5",
+    "plain": "#6b7482",
+}
+_INK, _FAINT, _GRID = "#1b2230", "#596272", "#e6e9ee"
+_WIDTH = 420
+"""Narrow enough to be read on a phone. A wide page sets two side by side."""
+_ROW_HEIGHT = 28
+_SCATTER_HEIGHT = 210
+_LABEL_LENGTH = 60
+_MAX_LABELS = 12
+_LOG_SCALE_RATIO = 30
+
+_THEME = {
+    "font": "Helvetica, Arial, sans-serif",
+    "aria": False,  # every figure has a description, and its numbers stand in a table
+    "view": {"stroke": None},
+    "text": {"fontSize": 13, "color": _INK},
+    "axis": {
+        "domain": False,
+        "ticks": False,
+        "tickCount": 4,
+        "gridColor": _GRID,
+        "labelColor": _FAINT,
+        "labelFontSize": 12,
+        "labelPadding": 6,
+        "labelFlush": False,
+        "labelSeparation": 8,
+        "titleColor": _FAINT,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "titlePadding": 8,
+    },
+}
+_OWN_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure with its interval. With no value, only the label is drawn."""
+
+    label: str
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    tone: Tone = "plain"
+    note: str = ""
+
+    def datum(self) -> Spec:
+        low, high = self.interval or (self.value, self.value)
+        return {
+            "label": str(Verbatim(self.label, _LABEL_LENGTH)),
+            "value": self.value,
+            "low": low,
+            "high": high,
+            "colour": _COLOURS[self.tone],
+            "note": self.note,
+        }
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A candidate's quality at its price."""
+
+    quality: Estimate
+    cost: float
+    is_on_frontier: bool
+
+
+def interval_chart(estimates: Sequence[Estimate], title: str, mark: float | None = None) -> str:
+    """A row for each estimate, with a dashed line at `mark`."""
+    data = [estimate.datum() | {"row": row} for row, estimate in enumerate(estimates)]
+    row = {"field": "row", "type": "ordinal", "axis": None}
+    x = {"type": "quantitative", "title": title, "scale": {"zero": False, "padding": 8}}
+    layers = [
+        _layer(
+            {"type": "rule", "strokeWidth": 2.5, "strokeCap": "round", "opacity": 0.55},
+            x=x | {"field": "low"},
+            x2={"field": "high"},
+            y=row,
+            color=_OWN_COLOUR,
+        ),
+        _layer(_dot(70), x=x | {"field": "value"}, y=row, color=_OWN_COLOUR),
+        _text("label", {"align": "right", "dx": -10, "limit": 165}, x={"value": 0}, y=row),
+        _text("note", {"align": "left", "dx": 10}, x={"value": "width"}, y=row, color=_OWN_COLOUR),
+    ]
+    if mark is not None:
+        dashed = {"type": "rule", "strokeDash": [3, 3], "color": _FAINT}
+        layers.insert(0, _layer(dashed, x=x | {"field": "at"}) | _data([{"at": mark}]))
+    return _svg(data, layers, _ROW_HEIGHT * len(data))
+
+
+def cost_chart(offers: Sequence[Offer], cost_title: str, quality_title: str) -> str:
+    """Quality against cost, with a line along the frontier. Earlier offers get labels first."""
+    costs = [offer.cost for offer in offers]
+    is_log = 0 < min(costs) * _LOG_SCALE_RATIO < max(costs)
+    data = [
+        offer.quality.datum() | {"cost": offer.cost, "frontier": offer.is_on_frontier}
+        for offer in offers
+    ]
+    _place_labels(data, [math.log(cost) for cost in costs] if is_log else [*costs, 0])
+    x = {
+        "field": "cost",
+        "type": "quantitative",
+        "title": cost_title + " (log scale)" * is_log,
+        "scale": {"type": "log"} if is_log else {"domain": [0, max(costs) * 1.1 or 1]},
+        "axis": {"format": "$,.3~r", "labelOverlap": "greedy"},
+    }
+    y = {"type": "quantitative", "title": quality_title, "scale": {"zero": False, "padding": 10}}
+    at = {"x": x, "y": y | {"field": "value"}}
+    frontier = {"type": "line", "strokeDash": [3, 3], "color": _FAINT, "strokeWidth": 1.25}
+    ring = {"type": "point", "size": 190, "color": _INK, "strokeWidth": 1, "opacity": 1}
+    whisker = {"type": "rule", "strokeWidth": 2, "opacity": 0.3}
+    layers = [
+        _layer(whisker, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=_OWN_COLOUR),
+        _layer(frontier, **at) | _where("datum.frontier"),
+        _layer(ring, **at) | _where("datum.frontier"),
+        _layer(_dot(70), **at, color=_OWN_COLOUR),
+        *(
+            _text("label", {"align": side, "dx": dx, "limit": 120}, **at)
+            | _where(f"datum.side == '{side}'")
+            for side, dx in (("left", 11), ("right", -11))
+        ),
+    ]
+    return _svg(data, layers, _SCATTER_HEIGHT)
+
+
+def _place_labels(data: list[Spec], across: list[float]) -> None:
+    """Give each label a side on which it covers no earlier one, or none if there is no room."""
+    heights = [datum[end] for datum in data for end in ("low", "high")]
+    taken: list[tuple[float, float, float]] = []
+    for datum, position in zip(data[:_MAX_LABELS], across, strict=False):
+        x = _share(position, across) * _WIDTH * 0.75
+        y = _share(datum["value"], heights) * _SCATTER_HEIGHT
+        width = min(8 * len(datum["label"]), 120) + 8
+        sides = {"left": (x, x + width), "right": (x - width, x)}
+        for side, (start, end) in sorted(sides.items(), reverse=x + width > _WIDTH * 0.85):
+            if all(end <= a or b <= start or abs(y - level) > 16 for a, b, level in taken):
+                datum["side"] = side
+                taken.append((start, end, y))
+                break
+
+
+def _share(value: float, among: list[float]) -> float:
+    return (value - min(among)) / (max(among) - min(among) or 1)
+
+
+def _layer(mark: Spec, **encoding: Spec) -> Spec:
+    return {"mark": mark, "encoding": encoding}
+
+
+def _dot(size: int) -> Spec:
+    return {"type": "circle", "size": size, "opacity": 1, "stroke": "white", "strokeWidth": 1}
+
+
+def _text(field: str, style: Spec, **encoding: Spec) -> Spec:
+    return _layer({"type": "text", **style}, text={"field": field}, **encoding)
+
+
+def _data(rows: list[Spec]) -> Spec:
+    return {"data": {"values": rows}}
+
+
+def _where(test: str) -> Spec:
+    return {"transform": [{"filter": test}]}
+
+
+def _svg(data: list[Spec], layers: list[Spec], height: int) -> str:
+    import vl_convert
+
+    size = {"width": _WIDTH, "height": height, "autosize": {"type": "fit-x", "contains": "padding"}}
+    spec = _data(data) | size | {"layer": layers, "config": _THEME}
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])

@@ -1,0 +1,44 @@
+"""`rc.report_html`: one offline page for the person who decides."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rc_analytics.errors import playing
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.files import PathLike, refuse_overlap, write_file
+from rc_analytics.render.html.aggregates import aggregates_only
+from rc_analytics.render.html.findings import choose_runs, gather
+from rc_analytics.render.html.page import page
+from rc_analytics.scoring.loading import load
+
+
+def report_html(
+    evidence: Evidence | PathLike,
+    path: PathLike,
+    *,
+    candidate: str | None = None,
+    baseline: Evidence | PathLike | None = None,
+    baseline_candidate: str | None = None,
+    policy: PathLike | Mapping[str, Any] | None = None,
+    by: str | Sequence[str] | None = None,
+    receipts: bool = True,
+) -> None:
+    """Write a report to `path`, as one HTML file of under 5 MB that needs no network.
+
+    By default it sets the best challenger against the incumbent. With a `policy`, the verdict is
+    that of `check`. `by` names item columns to slice on. Without `receipts`, the page holds only
+    aggregates and the names of the experiment, the candidates and the metrics.
+    """
+    with playing("candidate"):
+        own = load(evidence)
+    with playing("baseline"):
+        other = None if baseline is None else own if baseline == evidence else load(baseline)
+    policy_files = [policy] if isinstance(policy, str | os.PathLike) else []
+    refuse_overlap([path], [*own.paths, *(other.paths if other else []), *policy_files])
+
+    head, base = choose_runs(own, candidate, other, baseline_candidate)
+    findings = gather(head, base, policy=policy, by=by, receipts=receipts)
+    if not receipts:
+        findings = aggregates_only(findings, own.manifest)
+    write_file(path, page(findings).encode())

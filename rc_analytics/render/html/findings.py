@@ -1,0 +1,164 @@
+"""Everything that a report says, gathered from the ranking, `compare`, `check` and `sql/`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from rc_analytics.analysis.compare import compare
+from rc_analytics.analysis.comparison import Comparison
+from rc_analytics.analysis.pairing import Run, on_references_of
+from rc_analytics.errors import InputError, playing
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.manifest import Flaw, Objective
+from rc_analytics.evidence.ranking import Standing
+from rc_analytics.files import PathLike
+from rc_analytics.gate.check import check
+from rc_analytics.gate.decision import Decision
+
+MAX_CASES = 300
+"""Of each kind: regressed, excluded and fixed."""
+
+_LABEL_BYTES = 100
+_SHARE_REPEATED = 0.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """The candidates of one run, and the terms on which they are ranked."""
+
+    metric: str
+    reference_source: str
+    objective: Objective
+    quality_bar: float
+    standings: list[Standing]
+    frontier: set[str]
+    flaws: Sequence[Flaw]
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Field":
+        manifest, standings = evidence.manifest, evidence.ranking
+        priced = sum(standing.cost_known for standing in standings)
+        best = evidence.sql("cost").filter("on_frontier")["candidate_id"] if priced > 1 else []
+        return cls(
+            metric=str(manifest.metrics[0]),
+            reference_source=manifest.reference_source,
+            objective=manifest.objective,
+            quality_bar=manifest.quality_bar,
+            standings=standings,
+            frontier=set(best),
+            flaws=manifest.flaws,
+            labels={s.candidate_id: s.label for s in standings if s.label != s.candidate_id},
+        )
+
+    @property
+    def measure(self) -> str:
+        return "quality" if self.reference_source == "labels" else "agreement"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    names: Sequence[str]
+    """What the experiment is called."""
+    field: Field
+    candidate: Standing
+    baseline: Standing | None
+    comparison: Comparison | None
+    refusal: Flaw | None
+    """Why there is a baseline and yet no comparison."""
+    decision: Decision | None
+    slices_tested: int
+    slices_worse: int
+    confusions: Mapping[str, pl.DataFrame]
+    """The `confusion` query's rows, by side. Empty unless the references are labels."""
+    has_receipts: bool = True
+
+
+def choose_runs(
+    evidence: Evidence, candidate: str | None, other: Evidence | None, baseline: str | None
+) -> tuple[Run, Run | None]:
+    """Fill in what was not named: the best challenger, against the incumbent."""
+    ranked = [standing.candidate_id for standing in evidence.ranking]
+    is_apart = other is not None and other.paths != evidence.paths
+    other = other if other is not None and is_apart else evidence
+    incumbent = next(s.candidate_id for s in other.ranking if s.is_incumbent)
+    if candidate is None:
+        rival = None if is_apart else incumbent if baseline is None else baseline
+        candidate = next((name for name in ranked if name != rival), ranked[0])
+    if baseline is None and is_apart:
+        baseline = candidate if candidate in other.roster else incumbent
+    elif baseline is None:
+        baseline = next((name for name in (incumbent, *ranked) if name != candidate), None)
+    with playing("candidate"):
+        head = Run.select(evidence, candidate, "candidate")
+    with playing("baseline"):
+        return head, None if baseline is None else Run.select(other, baseline, "baseline")
+
+
+def gather(
+    head: Run,
+    base: Run | None,
+    *,
+    policy: PathLike | Mapping[str, Any] | None,
+    by: str | Sequence[str] | None,
+    receipts: bool,
+) -> Findings:
+    """Without `receipts`, this saves the work on cases. `aggregates_only` is what withholds."""
+    if by and base is None:
+        fix = "give --baseline, or score a second candidate"
+        raise InputError("--by", "slices compare two candidates, and there is one", fix)
+    sides: dict[str, Any] = {"candidate": head.candidate.candidate_id}
+    if base:
+        sides |= {"baseline": base.evidence, "baseline_candidate": base.candidate.candidate_id}
+    decision = None if policy is None else check(head.evidence, policy, **sides)
+    comparison = refusal = None
+    if base:
+        # A policy may accept runs whose items differ, and the comparison then follows it.
+        shared = bool(decision is not None and decision.item_differences and decision.population)
+        limit = MAX_CASES if receipts else 0
+        try:
+            comparison = compare(
+                head.evidence, **sides, by=by, shared_items=shared, max_cases=limit
+            )
+        except InputError as error:
+            if error.code == "invalid_input":  # a mistake in the options, and no finding
+                raise
+            refusal = Flaw(error.code, f"{error.place}: {error.problem}".removeprefix("compare: "))
+        head = on_references_of(base, head)
+
+    manifest = head.evidence.manifest
+    runs = {"baseline": base, "candidate": head} if comparison and base else {"candidate": head}
+    slices = comparison.slices if comparison else []
+    has_labels = receipts and _has_labels(head.evidence)
+    return Findings(
+        names=list(dict.fromkeys(filter(None, [manifest.experiment_id, manifest.name]))),
+        field=Field.of(head.evidence),
+        candidate=_standing(head),
+        baseline=_standing(base) if base else None,
+        comparison=comparison,
+        refusal=refusal,
+        decision=decision,
+        slices_tested=len(slices),
+        slices_worse=sum(part.verdict == "worse" for part in slices),
+        confusions={side: _confusion(run) for side, run in runs.items() if has_labels},
+    )
+
+
+def _standing(run: Run) -> Standing:
+    return next(s for s in run.evidence.ranking if s.candidate_id == run.candidate.candidate_id)
+
+
+def _confusion(run: Run) -> pl.DataFrame:
+    return run.evidence.sql("confusion", {"candidate": run.candidate.candidate_id})
+
+
+def _has_labels(evidence: Evidence) -> bool:
+    """Whether the references are labels: short, of several kinds, and mostly met more than once."""
+    references = evidence.items.select("reference").drop_nulls()
+    is_short = pl.col("reference").str.len_bytes() <= _LABEL_BYTES
+    kinds = references.group_by(pl.when(is_short).then("reference")).len()
+    counts = kinds.collect(engine="streaming")
+    repeated = counts.drop_nulls().filter(pl.col("len") > 1)["len"].sum()
+    return counts.height > 1 and repeated >= _SHARE_REPEATED * counts["len"].sum()

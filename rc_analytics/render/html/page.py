@@ -1,0 +1,62 @@
+"""The report's sections, in the order in which someone who decides needs them."""
+
+from rc_analytics import __version__
+from rc_analytics.gate.decision import Decision
+from rc_analytics.render.comparison import difference_line
+from rc_analytics.render.decision import decision_report
+from rc_analytics.render.document import Heading, Paragraph, Verbatim
+from rc_analytics.render.html.blocks import PageBlock, Section
+from rc_analytics.render.html.cases import case_blocks, configuration_blocks
+from rc_analytics.render.html.confusion import confusion_blocks
+from rc_analytics.render.html.findings import Findings
+from rc_analytics.render.html.ranking import ranking_blocks
+from rc_analytics.render.html.slices import slice_blocks, slices_found
+from rc_analytics.render.html.summary import summarize
+from rc_analytics.render.html.templating import render
+
+_AGGREGATES_ONLY = (
+    "This report holds aggregates only. Left out: every case and its id, the names and figures"
+    " of slices, confusion between labels, prompts and configurations."
+)
+
+
+def page(findings: Findings, template: str = "page.html") -> str:
+    """The whole file. `report.html` is its body alone, for a host with a frame of its own."""
+    return render(
+        template,
+        title=[piece for name in findings.names for piece in (" · ", Verbatim(name))][1:]
+        or "Unnamed experiment",
+        summary=summarize(findings),
+        sections=[section for section in _sections(findings) if section.blocks],
+        footer=f"Made with rc-analytics {__version__}, from stored outputs.",
+    )
+
+
+def _sections(findings: Findings) -> list[Section]:
+    c = findings.comparison
+    focus = [side.candidate_id for side in (findings.candidate, findings.baseline) if side]
+    sections = [
+        Section("Policy", [] if findings.decision is None else _policy(findings.decision)),
+        Section("Ranking", ranking_blocks(findings.field, *focus)),
+    ]
+    method: list[PageBlock] = [Paragraph(difference_line(c))] if c else []
+    if not findings.has_receipts:
+        found = slices_found(findings.slices_worse, findings.slices_tested)
+        return [
+            *sections,
+            Section("Slices", [found] if findings.slices_tested else []),
+            Section("Method", [*method, Paragraph(_AGGREGATES_ONLY)]),
+        ]
+    return [
+        *sections,
+        Section("Slices", slice_blocks(c) if c else []),
+        Section("Confusion", confusion_blocks(findings.confusions)),
+        Section("Configuration", configuration_blocks(c) if c else []),
+        Section("Changed cases", case_blocks(c) if c else []),
+        Section("Method", method),
+    ]
+
+
+def _policy(decision: Decision) -> list[PageBlock]:
+    """`rca check`'s own report, less what the verdict above it has said."""
+    return [block for block in decision_report(decision) if not isinstance(block, Heading)]

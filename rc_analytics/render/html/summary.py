@@ -1,0 +1,172 @@
+"""The verdict, in words for someone who has to decide and has not seen the data."""
+
+from collections.abc import Iterator
+
+from rc_analytics.analysis.comparison import Comparison
+from rc_analytics.evidence.ranking import Standing
+from rc_analytics.gate.decision import Decision
+from rc_analytics.render import figures
+from rc_analytics.render.charts import Tone
+from rc_analytics.render.comparison import notes, signed, span
+from rc_analytics.render.decision import issue_note
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim
+from rc_analytics.render.html.blocks import Summary, Tile
+from rc_analytics.render.html.findings import Findings
+from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
+from rc_analytics.render.html.slices import slice_value
+from rc_analytics.render.lines import Pieces, explained, id_list
+
+_NAME_LENGTH = 60
+_SLICES_NAMED = 3
+
+
+def summarize(findings: Findings) -> Summary:
+    tone, headline = _against_baseline(findings) if findings.baseline else _alone(findings)
+    opening: Pieces = []
+    if findings.decision is not None:
+        opening = [*headline, ". "] if findings.baseline else []
+        tone, headline = _by_policy(findings, findings.decision, tone)
+    if tone == "good" and not findings.candidate.clears_bar:
+        tone = "unsure"
+    sentences = [_unmet(findings.decision), [*opening, *_evidence(findings)], *_worse(findings)]
+    blocks: list[Block] = [*map(Paragraph, sentences), Bullets(list(_cautions(findings)))]
+    return Summary(tone, headline, blocks, list(_tiles(findings)))
+
+
+def _name(standing: Standing) -> Verbatim:
+    return Verbatim(standing.candidate_id, _NAME_LENGTH)
+
+
+def _against_baseline(findings: Findings) -> tuple[Tone, Pieces]:
+    assert findings.baseline
+    head, base = _name(findings.candidate), _name(findings.baseline)
+    rival: str | Verbatim = "its baseline" if base == head else base
+    if findings.comparison is None:
+        return "unsure", [head, " cannot be compared with ", rival]
+    verdict, worse = findings.comparison.verdict, findings.slices_worse
+    slices = figures.counted(worse, "slice")
+    if verdict == "worse":
+        return "bad", [head, " is worse than ", rival]
+    if verdict == "better" and worse:
+        return "unsure", [head, " is better than ", rival, f" overall, but worse on {slices}"]
+    if verdict == "better":
+        return "good", [head, " is better than ", rival]
+    if worse:
+        return "bad", [
+            head,
+            " is worse than ",
+            rival,
+            f" on {slices}, and not clearly better overall",
+        ]
+    return "plain", [head, " is not clearly better or worse than ", rival]
+
+
+def _alone(findings: Findings) -> tuple[Tone, Pieces]:
+    own, name = findings.candidate, _name(findings.candidate)
+    if findings.field.flaws:
+        return "unsure", ["The evidence for ", name, " cannot be trusted"]
+    if not own.n_graded:
+        return "unsure", [name, " has no scores"]
+    score: Pieces = [name, f" scores {figures.score(own.mean_quality)}"]
+    if findings.field.measure == "agreement":
+        score.append(" on agreement")
+    if not (bar := findings.field.quality_bar):
+        return "plain" if own.coverage == 1 else "unsure", score
+    if own.clears_bar:
+        return "good", [*score, f" and clears the bar of {figures.plain(bar)}"]
+    return "bad", [*score, f" and does not clear the bar of {figures.plain(bar)}"]
+
+
+def _by_policy(findings: Findings, decision: Decision, otherwise: Tone) -> tuple[Tone, Pieces]:
+    name = _name(findings.candidate)
+    if decision.status == "indeterminate":
+        return "unsure", ["The evidence does not show that ", name, " meets the policy"]
+    if decision.status == "fail":
+        return "bad", [name, " fails the policy"]
+    return "unsure" if otherwise in ("bad", "unsure") else "good", [name, " meets the policy"]
+
+
+def _unmet(decision: Decision | None) -> Pieces:
+    words: Pieces = []
+    for status, lead in (("fail", "Not met: "), ("indeterminate", "Could not be decided: ")):
+        rules = [] if decision is None else decision.rules
+        if ids := list(dict.fromkeys(rule.id for rule in rules if rule.status == status)):
+            words += [lead, *id_list(ids, len(ids)), ". "]
+    return words
+
+
+def _evidence(findings: Findings) -> Pieces:
+    c, own = findings.comparison, findings.candidate
+    if findings.refusal:
+        return ["The cause is ", *explained(findings.refusal.code, findings.refusal.detail), "."]
+    if c is None:
+        scored = f"{own.n_graded:,} of {figures.counted(own.n_items, 'case')} have a score."
+        return [f"{scored} There is no other candidate to compare it with."]
+    if not c.paired:
+        return ["No case has a score on both sides."]
+    moved = (
+        f"On the same {figures.counted(c.paired, 'case')}, it did better on {c.fixed:,}"
+        f" and worse on {c.regressed:,}."
+    )
+    is_chance = c.verdict == "inconclusive" and c.fixed != c.regressed and c.paired == c.items
+    return [moved + " A difference of this size could be chance." * is_chance]
+
+
+def _worse(findings: Findings) -> Iterator[Line]:
+    slices = findings.comparison.slices if findings.comparison else []
+    worse = sorted((s for s in slices if s.verdict == "worse"), key=lambda s: s.difference or 0)
+    for part in worse[:_SLICES_NAMED]:
+        yield [
+            "Where ",
+            Verbatim(part.column, _NAME_LENGTH),
+            " is ",
+            slice_value(part),
+            f", {findings.field.measure} fell from {figures.score(part.baseline_quality)}"
+            f" to {figures.score(part.candidate_quality)}.",
+        ]
+
+
+def _cautions(findings: Findings) -> Iterator[Line]:
+    own, field = findings.candidate, findings.field
+    yield from field_cautions(field)
+    if findings.decision is not None:
+        yield from map(issue_note, findings.decision.evidence_issues)
+    if findings.baseline and field.quality_bar and not own.clears_bar:
+        yield [
+            _name(own),
+            f" does not clear the quality bar of {figures.plain(field.quality_bar)}.",
+        ]
+    if own.n_errors:
+        errors = figures.counted(own.n_errors, "case")
+        yield [_name(own), f" gave an error or no output on {errors}, each counted as a miss."]
+    if findings.comparison:
+        yield from notes(findings.comparison)
+    elif own.ungraded_count:
+        yield f"Not graded: {figures.counted(own.ungraded_count, 'case')}."
+
+
+def _tiles(findings: Findings) -> Iterator[Tile]:
+    own, c = findings.candidate, findings.comparison
+    base = findings.baseline if c else None
+    detail = f"baseline {figures.score(base.mean_quality)}" if base else _interval(own)
+    yield Tile(findings.field.measure.capitalize(), figures.score(own.mean_quality), detail)
+    if c:
+        yield from _changes(c)
+    else:
+        yield Tile("Cases with a score", f"{own.n_graded:,}", f"of {own.n_items:,}")
+    detail = f"baseline {_price(base)}" if base else ""
+    yield Tile(f"Cost per {PER_ANSWERS:,} answers", _price(own), detail)
+
+
+def _changes(c: Comparison) -> Iterator[Tile]:
+    yield Tile("Change on paired cases", signed(c.difference), f"{c.confidence:.0%}: {span(c)}")
+    yield Tile("Regressed cases", f"{c.regressed:,}", f"{c.fixed:,} fixed, of {c.paired:,} paired")
+
+
+def _interval(standing: Standing) -> str:
+    return "95%: {:.3f} to {:.3f}".format(*standing.interval) if standing.interval else ""
+
+
+def _price(standing: Standing) -> str:
+    each = standing.cost_per_answer_usd
+    return figures.dollars(None if each is None else each * PER_ANSWERS)

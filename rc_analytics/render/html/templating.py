@@ -1,0 +1,61 @@
+"""Blocks as HTML. Jinja escapes every value; only our own files and charts go in as markup."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rc_analytics.render.charts import Tone
+from rc_analytics.render.document import Verbatim, pieces, plain, visible
+from rc_analytics.render.html.blocks import PageBlock, bounded
+
+TONES: dict[str, Tone] = {
+    **dict.fromkeys(["pass", "better", "fixed", "WINNER"], "good"),
+    **dict.fromkeys(["fail", "worse", "regressed", "below bar"], "bad"),
+    **dict.fromkeys(["indeterminate", "excluded", "no scores"], "unsure"),
+    **dict.fromkeys(["inconclusive", "incumbent"], "plain"),
+}
+"""Our own words that are drawn as a coloured tag, wherever they stand alone."""
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def fragment(blocks: Sequence[PageBlock]) -> str:
+    """Blocks with no style sheet and no script, for a host that would strip both."""
+    return render("fragment.html", parts=blocks)
+
+
+def _base64(content: bytes) -> str:
+    return b64encode(content).decode()
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader(__package__)
+    environment = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {
+        "tones": TONES,
+        "asset": lambda name: loader.get_source(environment, name)[0],
+    }
+    environment.tests["verbatim"] = lambda piece: isinstance(piece, Verbatim)
+    environment.filters |= {
+        "bounded": bounded,
+        "pieces": pieces,
+        "plain": plain,
+        "visible": visible,
+        "kind": lambda block: type(block).__name__,
+        "base64": lambda text: _base64(text.encode()),
+        "digest": lambda text: "sha256-" + _base64(sha256(text.encode()).digest()),
+    }
+    return environment

@@ -1,0 +1,43 @@
+"""How results draw themselves in a notebook: the report's own blocks, with no style or script."""
+
+from rc_analytics.analysis.comparison import Comparison
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.gate.decision import Decision
+from rc_analytics.render.comparison import difference_line, notes, verdict_line
+from rc_analytics.render.decision import decision_report
+from rc_analytics.render.document import Bullets, Heading, Paragraph, Verbatim
+from rc_analytics.render.html.blocks import Cards, Gallery, PageBlock, left_out
+from rc_analytics.render.html.cases import case_card
+from rc_analytics.render.html.findings import Field
+from rc_analytics.render.html.ranking import field_cautions, ranking_blocks
+from rc_analytics.render.html.slices import change_figure, slice_blocks
+from rc_analytics.render.html.templating import fragment
+
+_CASES_SHOWN = 5
+
+
+def evidence_html(evidence: Evidence) -> str:
+    field = Field.of(evidence)
+    name = evidence.experiment_id or evidence.manifest.name
+    title = Heading(["Experiment ", Verbatim(name)] if name else "Unnamed experiment")
+    blocks = ranking_blocks(field, field.standings[0].candidate_id)
+    return fragment([title, Bullets(list(field_cautions(field))), *blocks])
+
+
+def comparison_html(comparison: Comparison) -> str:
+    blocks: list[PageBlock] = [
+        Heading(verdict_line(comparison)),
+        Paragraph(difference_line(comparison)),
+        Bullets(notes(comparison)),
+    ]
+    if comparison.paired:
+        blocks += slice_blocks(comparison) or [Gallery([change_figure(comparison, [])])]
+    if regressed := [case for case in comparison.cases if case.status == "regressed"]:
+        cards = [case_card(case) for case in regressed[:_CASES_SHOWN]]
+        blocks += [Paragraph("The cases that regressed most:"), Cards(cards)]
+        blocks += left_out(comparison.regressed - len(cards), "regressed case")
+    return fragment(blocks)
+
+
+def decision_html(decision: Decision) -> str:
+    return fragment(decision_report(decision))
