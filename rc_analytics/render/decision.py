@@ -24,9 +24,9 @@ from rc_analytics.scoring.verify import Verification
 
 _STATUSES = {"fail": "failed", "indeterminate": "indeterminate", "pass": "passed"}
 _UNITS = {"percent": "%", "milliseconds": " ms"}
-_COUNTED = {"maximum_regressed_items": "regressed", "must_pass": "did not pass"}
 
 _SLICE_RULES_SHOWN = 30
+_IDS_SHOWN = 5
 _OUTPUT_SHOWN = 28
 _CASES_UNFOLDED = 10
 
@@ -46,9 +46,11 @@ def decision_report(decision: Decision) -> list[Block]:
         Bullets([*map(issue_note, decision.evidence_issues)]),
         rules_table(shown),
         Paragraph(
-            f"{figures.counted(len(decision.rules), 'rule')}: {_tally(decision.rules)}." + unlisted
+            [figures.counted(len(decision.rules), "rule"), ": ", *_tally(decision.rules), "."]
         ),
-        Bullets([*bounds_notes(shown), *item_notes(decision)]),
+        Paragraph(unlisted),
+        *_reasons(decision.rules, shown),
+        Bullets([*item_notes(decision)]),
         *_changes(decision),
     ]
 
@@ -61,7 +63,7 @@ def subject(decision: Decision) -> Pieces:
 
 
 def rules_table(verdicts: Sequence[Verdict]) -> Table:
-    """Rules under their slices, which are named once each. Two columns would be too wide."""
+    """A slice is named once, above its rules, since whole ids would not fit a terminal."""
     rows: list[list[Line]] = []
     above = None
     for verdict in verdicts:
@@ -83,49 +85,39 @@ def rules_table(verdicts: Sequence[Verdict]) -> Table:
 
 
 def bounds_notes(verdicts: Sequence[Verdict]) -> Iterator[Line]:
-    """A note for each rule that did not pass, or that passed on its worst case."""
-    plain: dict[str, list[str]] = {}
+    """A note for each rule that has more to say than its row."""
     for verdict in verdicts:
         if particulars := explanation(verdict):
-            reason = [] if verdict.status == "pass" else [*explained(verdict.reason), ". "]
-            yield [Verbatim(verdict.id), ": ", *reason, *particulars]
-        elif verdict.status != "pass":
-            plain.setdefault(verdict.reason, []).append(verdict.id)
-    for code, ids in plain.items():
-        yield [*id_list(ids, len(ids)), ": ", *explained(code), "."]
+            yield [Verbatim(verdict.id), ": ", *particulars]
 
 
 def measured(verdict: Verdict) -> str:
-    """A rule's row, as a sentence."""
-    return f"Observed {_figure(verdict.observed, verdict)}, required {_requirement(verdict)}."
+    """A rule's row, in words."""
+    observed = "nothing" if verdict.observed is None else _figure(verdict.observed, verdict)
+    return f"observed {observed}, required {_requirement(verdict)}"
 
 
 def explanation(verdict: Verdict) -> Pieces:
-    """What a rule's row cannot say, in sentences."""
-    sentences: list[Pieces] = []
+    """What a rule's row cannot say."""
+    clauses: list[Pieces] = []
     if verdict.detail:
-        sentences.append([Verbatim(verdict.detail, 1_000)])
-    if verdict.item_ids and verdict.status != "pass":
-        is_counted = verdict.kind in _COUNTED and verdict.observed is not None
-        count = int(verdict.observed or 0) if is_counted else len(verdict.item_ids)
-        lead = f"{count:,} {_COUNTED[verdict.kind]}: " if is_counted else "Among the items: "
-        sentences.append([lead, *id_list(verdict.item_ids, count if is_counted else 0)])
+        clauses.append([Verbatim(verdict.detail, 1_000)])
     if verdict.bounds is not UNSET:
-        sentences.append([_range(verdict, *verdict.bounds)])
+        clauses += [[clause] for clause in _range(verdict, *verdict.bounds)]
     if verdict.interval and verdict.confidence:
         low, high = (_figure(bound, verdict) for bound in verdict.interval)
-        sure = f"With {figures.plain(verdict.confidence * 100)}% confidence, the difference is"
         bound = f"at most {high}" if verdict.status == "fail" else f"at least {low}"
-        sentences.append([f"{sure} {bound}"])
+        clauses.append([f"{bound} with {figures.plain(verdict.confidence * 100)}% confidence"])
         if verdict.cases_needed:
-            sentences.append(
-                [f"About {verdict.cases_needed:,} cases like these would show the margin"]
-            )
+            clauses.append([f"about {verdict.cases_needed:,} such cases would pass"])
         elif verdict.reason == "insufficient_evidence":
-            sentences.append(
-                ["The mean itself is past the margin, so more cases would likely fail"]
-            )
-    return [piece for sentence in sentences for piece in (" ", *sentence, ".")][1:]
+            clauses.append(["the mean is not inside the margin, so more cases would not pass"])
+    if verdict.item_ids and verdict.status == "fail":
+        ids = verdict.item_ids
+        count = int(verdict.observed or 0) if verdict.unit == "items" else 0
+        lead = "" if count or len(ids) <= _IDS_SHOWN else "such as "
+        clauses.append([lead, *id_list(ids[:_IDS_SHOWN], count)])
+    return [piece for clause in clauses for piece in ("; ", *clause)][1:]
 
 
 def issue_note(issue: Issue) -> Pieces:
@@ -191,35 +183,46 @@ def _chosen(verdicts: Sequence[Verdict]) -> tuple[list[Verdict], str]:
     ]
     hidden = set(sliced).difference(unmet[:_SLICE_RULES_SHOWN])
     shown = [verdict for number, verdict in enumerate(verdicts) if number not in hidden]
-    rest = _tally([verdicts[number] for number in hidden])
-    return shown, f" Of those on slices, {rest} are listed only in JSON and JUnit." * bool(hidden)
+    counts = Counter[str](verdicts[number].status for number in hidden)
+    rest = ", ".join(f"{counts[s]:,} {word}" for s, word in _STATUSES.items() if counts[s])
+    return shown, f"Rules on slices that only JSON and JUnit list: {rest}." * bool(hidden)
 
 
-def _tally(verdicts: Sequence[Verdict]) -> str:
-    counts = Counter[str](verdict.status for verdict in verdicts)
-    return ", ".join(
-        f"{counts[status]:,} {word}" for status, word in _STATUSES.items() if counts[status]
-    )
+def _tally(verdicts: Sequence[Verdict]) -> Pieces:
+    pieces: Pieces = []
+    for status, word in _STATUSES.items():
+        if own := [verdict for verdict in verdicts if verdict.status == status]:
+            code: Pieces = [] if status == word else [" (", Verbatim(own[0].reason), ")"]
+            pieces += [", ", f"{len(own):,} {word}", *code]
+    return pieces[1:]
 
 
-def _range(verdict: Verdict, low: float | None, high: float | None) -> str:
-    end = "up" if high is None else f"to {_figure(high, verdict)}"
+def _reasons(verdicts: Sequence[Verdict], shown: Sequence[Verdict]) -> Iterator[Block]:
+    """The notes on failed rules, then under each reason for doubt, then on rules that passed."""
+    yield Bullets([*bounds_notes([verdict for verdict in shown if verdict.status == "fail"])])
+    for code in dict.fromkeys(v.reason for v in verdicts if v.status == "indeterminate"):
+        own = [verdict for verdict in shown if verdict.reason == code]
+        bare = [verdict.id for verdict in own if not explanation(verdict)]
+        yield Paragraph(["Indeterminate, ", *explained(code), "."])
+        yield Bullets([*bounds_notes(own), *([id_list(bare[:2], len(bare))] if bare else [])])
+    passed = [verdict for verdict in shown if verdict.status == "pass" and not verdict.slice]
+    yield Bullets([*bounds_notes(passed)])
+
+
+def _range(verdict: Verdict, low: float | None, high: float | None) -> Iterator[str]:
+    end = "or more" if high is None else f"to {_figure(high, verdict)}"
+    yield f"could be {_figure(low, verdict)} {end}"
     is_floor, limit = verdict.direction == "minimum", verdict.threshold or 0
-    worst, best = (low, high) if is_floor else (high, low)
-
-    def meets(value: float | None) -> bool:
-        return value is not None and (value >= limit if is_floor else value <= limit)
-
-    outlook = ""
+    worst_passes, best_passes = (
+        value is not None and (value >= limit if is_floor else value <= limit)
+        for value in ((low, high) if is_floor else (high, low))
+    )
     if verdict.status == "pass":
-        outlook = ". Even the worst case passes"
-    elif verdict.interval:
-        pass
-    elif not meets(best):
-        outlook = ". Even the best case fails"
-    elif meets(worst):
-        outlook = ". With on_missing: worst_case, it would pass"
-    return f"With what is missing, it could be from {_figure(low, verdict)} {end}{outlook}"
+        yield "even the worst case passes"
+    elif not verdict.interval and not best_passes:
+        yield "even the best case fails"
+    elif not verdict.interval and worst_passes:
+        yield "passes with on_missing: worst_case"
 
 
 def _figure(value: float | None, verdict: Verdict) -> str:

@@ -32,6 +32,6 @@ def error_junit(error: RcaError) -> str:
 
 
 def _case(verdict: Verdict, agreement: Pieces) -> Case:
-    message = [f"{verdict.status}: ", *explained(verdict.reason), ". ", measured(verdict)]
+    message = [f"{verdict.status}: ", measured(verdict), "; ", *explained(verdict.reason)]
     details = [line for line in (explanation(verdict), agreement) if line]
     return Case(Verbatim(verdict.id, _LIMIT), verdict.status, message, details)

@@ -35,4 +35,4 @@ def agreement_note(reference_source: str) -> Pieces:
 def id_list(ids: list[str], count: int) -> Pieces:
     pieces: Pieces = [piece for one in ids[:_IDS_SHOWN] for piece in (", ", Verbatim(one))]
     hidden = count - min(len(ids), _IDS_SHOWN)
-    return pieces[1:] + ([f" and {hidden:,} more"] if hidden else [])
+    return pieces[1:] + ([f" and {hidden:,} more"] if hidden > 0 else [])
