@@ -23,6 +23,7 @@ from rc_analytics.gate.rules import RULES
 from rc_analytics.gate.selection import slices
 from rc_analytics.scoring.loading import load
 
+_NO_CONFIG = "missing_or_invalid_config"
 _NO_CHANGES = Changes(dict.fromkeys(["regressed", "fixed", "excluded", "total"], 0), [], 0)
 
 
@@ -113,8 +114,8 @@ def _needs_baseline(place: str, code: str) -> InputError:
 def _flaws(facts: Facts, role: Role) -> Iterator[Flaw]:
     run = facts.run(role)
     yield from run.flaws
-    if run.candidate.configuration is None:
-        yield Flaw("missing_or_invalid_config")
+    if run.candidate.configuration is None and all(f.code != _NO_CONFIG for f in run.flaws):
+        yield Flaw(_NO_CONFIG)
     if facts.totals(role=role).items != run.evidence.item_count:
         yield Flaw("receipt_population_mismatch")
 

@@ -233,12 +233,12 @@ class Facts:
     def spend(self, role: Role) -> Spend:
         return Spend(**self._of_receipts("spend", role, **Spend.aggregates()))
 
-    def latencies(self) -> pl.Series | None:
-        """Every call's latency, null for an untimed error. None if an answer was not timed."""
+    def latencies(self) -> tuple[pl.Series, pl.Series]:
+        """The time of each answer, and of each failed call. Null where it was not taken."""
         latency = pl.col("latency_ms")
-        is_timed = ANSWERED.any() & ~(latency.is_null() & ANSWERED).any()
-        figures = self._of_receipts("latency", "candidate", calls=latency.implode(), timed=is_timed)
-        return figures["calls"] if figures["timed"] else None
+        answers, errors = latency.filter(ANSWERED).implode(), latency.filter(~ANSWERED).implode()
+        figures = self._of_receipts("latency", "candidate", answers=answers, errors=errors)
+        return figures["answers"], figures["errors"]
 
     def _of_receipts(self, key: str, role: Role, /, **aggregates: pl.Expr) -> Figures:
         return self._figures((key, role), lambda: self.grouping.receipts(role), **aggregates)

@@ -1,6 +1,7 @@
 """A policy's filters and queries. They run confined, and reach the evidence and nothing else."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -9,9 +10,11 @@ from rc_analytics.analysis.pairing import Ids, Run
 from rc_analytics.engines import literal
 from rc_analytics.errors import InputError, listing
 from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.functions import define_functions
+from rc_analytics.evidence.measures import ANSWERED
 from rc_analytics.evidence.queries import Query
 from rc_analytics.evidence.session import TABLES, Confinement, Views, session, stacked, views_of
-from rc_analytics.gate.facts import ROLES, Facts, Grouping, Lineup, Role
+from rc_analytics.gate.facts import ROLES, Lineup, Role
 from rc_analytics.gate.policy import SqlRule
 from rc_analytics.gate.policy_file import INVALID
 
@@ -25,8 +28,8 @@ class Rows:
     count: int
     """At most one more than `MAX_ROWS`."""
     item_ids: list[str] | None
-    unscored: str | None
-    """A score that the query reads and some items lack."""
+    incomplete: str | None
+    """Where there are no rows, a column that the query reads and that has unknown values."""
 
 
 def matching_ids(evidence: Evidence, condition: str, place: str) -> pl.Series:
@@ -53,37 +56,33 @@ def compares(setting: str | SqlRule) -> bool:
 
 
 def offending_rows(lineup: Lineup, setting: str | SqlRule, place: str) -> Rows:
-    written, facts = _written(setting), Facts(Grouping(lineup))
+    written = _written(setting)
     roles = ROLES if compares(setting) else ROLES[:1]
-    runs = {role: facts.run(role) for role in roles}
+    runs = {role: lineup.run(role) for role in roles}
     try:
         query = Query.of(written.query)
         rows = _rows(query, written, runs)
     except InputError as error:
         fix = re.sub(r"give --param (\w+)=VALUE", r"give it as parameters.\1", error.fix)
         raise InputError(place, error.problem, fix, INVALID) from None
-    unscored = (
-        column
-        for role, run in runs.items()
-        for column in run.evidence.metrics
-        if _uses(query, rf"\b{column}")
-        and facts.totals(column, role).graded < run.evidence.item_count
-    )
+    gaps = (column for run in runs.values() for column in _incomplete(run, query))
     ids = None
     if rows.height and rows.schema.get("item_id") == pl.String:
         # Only real ids are shown, whatever the query has given that name.
         known = rows["item_id"].filter(rows["item_id"].is_in(lineup.ids.implode()))
         ids = Ids.of(known.unique()).item_ids
-    return Rows(rows.height, ids, next(unscored, None))
+    return Rows(rows.height, ids, None if rows.height else next(gaps, None))
 
 
 def _rows(query: Query, written: SqlRule, runs: dict[Role, Run]) -> pl.DataFrame:
     offered = {"run": "candidate", "baseline_run": "baseline"}
     offered |= {role: run.candidate.candidate_id for role, run in runs.items()}
     views = {str(role): _views(run, query) for role, run in runs.items()}
-    tables = stacked(views) if len(runs) > 1 or query.mentions_run else views["candidate"]
-    files = [path for run in runs.values() for t in TABLES for path in run.evidence.files(t)]
+    tables = stacked(views) if len(runs) > 1 or query.mentions("run") else views["candidate"]
+    evidences = {str(role): run.evidence for role, run in runs.items()}
+    files = [path for one in evidences.values() for table in TABLES for path in one.files(table)]
     with session(tables, Confinement(files)) as database:
+        define_functions(database.connection, evidences, query)
         filled = replace(query, defaults={**query.defaults, **offered})
         return database.frame(filled, written.parameters, MAX_ROWS + 1)
 
@@ -99,6 +98,17 @@ def _views(run: Run, query: Query) -> Views:
         table: select if table == "items" else f"from ({select}) where candidate_id in ({seen})"
         for table, select in views.items()
     }
+
+
+def _incomplete(run: Run, query: Query) -> Iterator[str]:
+    for column in (*run.evidence.metrics, "cost_usd", "latency_ms"):
+        # An error always lacks a score, but makes neither cost nor latency unknown.
+        calls = run.receipts if column in run.evidence.metrics else run.receipts.filter(ANSWERED)
+        if (
+            _uses(query, rf"\b{column}")
+            and calls.select(pl.col(column).has_nulls()).collect().item()
+        ):
+            yield column
 
 
 def _written(setting: str | SqlRule) -> SqlRule:

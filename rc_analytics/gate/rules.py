@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import polars as pl
+
 from rc_analytics.analysis.pairing import Ids
 from rc_analytics.errors import quoted
 from rc_analytics.evidence.measures import percentile
@@ -108,11 +110,14 @@ def _percent_above(cost: float, baseline: float) -> float:
 
 
 def _p95_latency(facts: Facts, ask: Ask) -> Measurement:
-    """Over every call. An untimed error may have taken any time at all."""
-    calls = facts.latencies()
-    if calls is None:
+    """Over every call, unless quick errors would flatter it. An untimed one may have taken ages."""
+    answers, errors = facts.latencies()
+    if answers.is_empty() or answers.has_nulls():
         return Measurement(doubt=LATENCY_UNKNOWN)
-    low, high = (percentile(calls.fill_null(untimed), 95) for untimed in (0.0, math.inf))
+    calls = pl.concat([answers, errors])
+    low = high = percentile(answers, 95)
+    if not errors.is_empty():
+        low, high = (max(low, percentile(calls.fill_null(time), 95)) for time in (0.0, math.inf))
     return Measurement(
         low, high, calls.count(), len(calls), LATENCY_UNKNOWN, worst_case_counts=True
     )
@@ -120,13 +125,10 @@ def _p95_latency(facts: Facts, ask: Ask) -> Measurement:
 
 def _sql(facts: Facts, ask: Ask) -> Measurement:
     found = offending_rows(facts.grouping.lineup, ask.setting, ask.place)
-    if found.count > MAX_ROWS:
-        detail = f"counting stopped after {MAX_ROWS:,} rows"
-        return Measurement(found.count, found.count, item_ids=found.item_ids, detail=detail)
-    if not found.count and found.unscored:
-        detail = f"the query reads {found.unscored}, and a null would slip through it"
-        return Measurement(doubt=INCOMPLETE, detail=detail)
-    return Measurement(found.count, found.count, item_ids=found.item_ids)
+    if found.incomplete:
+        return Measurement(doubt="missing_values", detail=f"it reads {found.incomplete}")
+    detail = f"counting stopped after {MAX_ROWS:,} rows" if found.count > MAX_ROWS else None
+    return Measurement(found.count, found.count, item_ids=found.item_ids, detail=detail)
 
 
 def _true(setting: object) -> bool:

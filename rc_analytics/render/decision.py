@@ -27,7 +27,7 @@ _UNITS = {"percent": "%", "milliseconds": " ms"}
 
 _SLICE_RULES_SHOWN = 30
 _IDS_SHOWN = 5
-_OUTPUT_SHOWN = 28
+_OUTPUT_SHOWN = 25
 _CASES_UNFOLDED = 10
 
 
@@ -50,7 +50,7 @@ def decision_report(decision: Decision) -> list[Block]:
         ),
         Paragraph(unlisted),
         *_reasons(decision.rules, shown),
-        Bullets([*item_notes(decision)]),
+        *map(Paragraph, item_notes(decision)),
         *_changes(decision),
     ]
 
@@ -115,8 +115,8 @@ def explanation(verdict: Verdict) -> Pieces:
     if verdict.item_ids and verdict.status == "fail":
         ids = verdict.item_ids
         count = int(verdict.observed or 0) if verdict.unit == "items" else 0
-        lead = "" if count or len(ids) <= _IDS_SHOWN else "such as "
-        clauses.append([lead, *id_list(ids[:_IDS_SHOWN], count)])
+        lead = "items " if count or len(ids) <= _IDS_SHOWN else "items such as "
+        clauses.append(["item " if len(ids) == 1 else lead, *id_list(ids[:_IDS_SHOWN], count)])
     return [piece for clause in clauses for piece in ("; ", *clause)][1:]
 
 
@@ -199,14 +199,15 @@ def _tally(verdicts: Sequence[Verdict]) -> Pieces:
 
 def _reasons(verdicts: Sequence[Verdict], shown: Sequence[Verdict]) -> Iterator[Block]:
     """The notes on failed rules, then under each reason for doubt, then on rules that passed."""
-    yield Bullets([*bounds_notes([verdict for verdict in shown if verdict.status == "fail"])])
+    if failed := [*bounds_notes([v for v in shown if v.status == "fail"])]:
+        yield from (Paragraph("Failed:"), Bullets(failed))
     for code in dict.fromkeys(v.reason for v in verdicts if v.status == "indeterminate"):
         own = [verdict for verdict in shown if verdict.reason == code]
         bare = [verdict.id for verdict in own if not explanation(verdict)]
         yield Paragraph(["Indeterminate, ", *explained(code), "."])
         yield Bullets([*bounds_notes(own), *([id_list(bare[:2], len(bare))] if bare else [])])
-    passed = [verdict for verdict in shown if verdict.status == "pass" and not verdict.slice]
-    yield Bullets([*bounds_notes(passed)])
+    if passed := [*bounds_notes([v for v in shown if v.status == "pass" and not v.slice])]:
+        yield from (Paragraph("Passed:"), Bullets(passed))
 
 
 def _range(verdict: Verdict, low: float | None, high: float | None) -> Iterator[str]:

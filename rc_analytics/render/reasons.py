@@ -11,6 +11,7 @@ REASONS = {
     "no_answered_items": "the candidate answered no item",
     "insufficient_evidence": "these cases are too few to tell",
     "no_matching_items": "the filter matches no item",
+    "missing_values": "a query reads a column with nulls, which would slip through it",
     "no_shared_items": "the baseline has none of these items unchanged",
     "metric_not_scored": "the run was not scored with this metric",
     "incomplete_run": (
