@@ -257,7 +257,7 @@ def test_an_item_with_several_passes_must_pass_in_each():
 
 @pytest.fixture(scope="module")
 def transcripts():
-    """Of 10 reference words the baseline has 1 wrong, and the candidate 3, all in the first item."""
+    """Of 10 words the baseline has 1 wrong, and the candidate 3, all in the first item."""
     references = ["a b c d", "e f g h i j"]
     candidates = {"base": ["a b c x", references[1]], "head": ["a x y z", references[1]]}
     return scored(
