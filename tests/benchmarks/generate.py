@@ -40,20 +40,37 @@ class Maker:
     def phrases(self, count, length):
         return joined(self.pick(self.words, count * length), np.full(count, length))
 
-    def classify(self, count):
-        labels = LABELS if self.workload.ascii else MIXED_LABELS
+    def labels(self, count, labels, reply):
         truths = self.pick(labels, count)
-        return truths, lambda rate: self.spoil(truths.str.to_titlecase(), rate, labels)
+        return truths, lambda rate: reply(self.spoil(truths, rate, labels))
 
-    def summarize(self, count, shortest=30, longest=90):
+    def texts(self, count, shortest, longest, between=" "):
         lengths = self.rng.integers(shortest, longest + 1, count)
         words = self.pick(self.words, lengths.sum())
-        return joined(words, lengths), lambda rate: joined(
-            self.spoil(words, rate, self.words), lengths
-        )
+
+        def outputs(rate):
+            return joined(self.spoil(words, rate, self.words), lengths, between)
+
+        return joined(words, lengths, between), outputs
+
+    def classify(self, count):
+        labels = LABELS if self.workload.ascii else MIXED_LABELS
+        return self.labels(count, labels, lambda label: label.str.to_titlecase())
+
+    def choose(self, count):
+        return self.labels(count, list("ABCD"), lambda x: self.phrases(count, 8) + ". Answer: " + x)
+
+    def calculate(self, count):
+        return self.labels(count, pl.Series(range(100_000)).cast(str), lambda n: "$" + n + ".00")
+
+    def tag(self, count):
+        return self.texts(count, 2, 6, between=", ")
 
     def translate(self, count):
-        return self.summarize(count, 10, 30)
+        return self.texts(count, 10, 30)
+
+    def summarize(self, count):
+        return self.texts(count, 30, 90)
 
     def extract(self, count):
         values = {
@@ -94,14 +111,15 @@ class Maker:
                 "latency_ms": self.rng.integers(100, 901, count),
                 "cost_usd": self.rng.integers(1_000, size=count) / 1e6,
             }
+            | ({"score": self.rng.random(count).round(2)} if self.workload.judged else {})
             for name, rate in error_rates.items()
         ]
         return pl.DataFrame(items), pl.concat(map(pl.DataFrame, outputs))
 
 
-def joined(words, lengths):
+def joined(words, lengths, between=" "):
     offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, words.to_arrow())).list.join(" ")
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, words.to_arrow())).list.join(between)
 
 
 def objects(members):
@@ -109,7 +127,13 @@ def objects(members):
     return pl.select("{" + inside + "}").to_series()
 
 
-def write(workload):
+def write_lines(workload):
+    references, answer = getattr(Maker(workload), workload.task)(workload.items)
+    for name, texts in {"reference.txt": references, "head.txt": answer(0.08)}.items():
+        texts.to_frame().write_csv(name, include_header=False, quote_style="never")
+
+
+def write_tables(workload):
     maker = Maker(workload)
     names = ["base", "head", *(f"other-{n}" for n in range(2, workload.candidates))]
     error_rates = {name: 0.05 + 0.03 * number for number, name in enumerate(names)}
@@ -125,4 +149,5 @@ def write(workload):
 
 
 if __name__ == "__main__":
-    write(SimpleNamespace(**json.loads(sys.argv[1])))
+    asked = SimpleNamespace(**json.loads(sys.argv[1]))
+    (write_lines if asked.lines else write_tables)(asked)

@@ -106,6 +106,23 @@ def floor_messy():
     return batch_means(lambda outputs, references: list(map(score, outputs, references)))
 
 
+def aligned():
+    return (Path(name).read_text("utf-8").splitlines() for name in ("reference.txt", "head.txt"))
+
+
+def jiwer():
+    from jiwer import wer
+
+    return {"head": wer(*aligned())}
+
+
+def rouge_score():
+    from rouge_score.rouge_scorer import RougeScorer
+
+    scores = [s["rougeL"].fmeasure for s in map(RougeScorer(["rougeL"]).score, *aligned())]
+    return {"head": sum(scores) / len(scores)}
+
+
 def api(metric):
     """Not a rival: our own Python API, from paths to a summary frame."""
     import rc_analytics as rc

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.benchmarks.racing import Case, Program, run
-from tests.benchmarks.workloads import METRICS, Workload
+from tests.benchmarks.workloads import LOGS, METRICS, Workload
 
 BIN = Path(sys.executable).parent
 PROGRAMS = Path(__file__).with_name("programs.py")
-ITEMS = {"classify": 1_000_000, "summarize": 200_000, "extract": 300_000, "translate": 100_000}
+QUERIES = Path(__file__).parents[2] / "sql"
+ITEMS = {"classify": 1_000_000, "summarize": 200_000, "extract": 300_000}
+PAIRS = 200_000
+SAMPLES = 100_000
 FEWEST_ITEMS = 50
 
 TABLES = ("--items", "items.csv", "--outputs", "outputs.jsonl")
@@ -25,9 +28,11 @@ class Bench:
     scale: float = 1
     redcrown: Path | None = None
 
+    def scaled(self, items):
+        return max(int(round(items * self.scale, -1)), FEWEST_ITEMS)
+
     def workload(self, task, times=1, **variant):
-        items = max(round(ITEMS[task] * times * self.scale), FEWEST_ITEMS)
-        return Workload(task, items, **variant)
+        return Workload(task, self.scaled(ITEMS[task] * times), **variant)
 
     def rca(self, workload, *arguments, figures=None):
         return Program(workload.written(self.cache), (str(BIN / "rca"), *arguments), figures)
@@ -36,9 +41,9 @@ class Bench:
         command = (sys.executable, str(PROGRAMS), *arguments)
         return Program(workload.written(self.cache), command, json.loads)
 
-    def score(self, workload, metric=None, figures=None):
+    def score(self, workload, metric=None):
         options = ("--metric", metric or METRICS[workload.task], "--evidence", "evidence", *JSON)
-        return self.rca(workload, "score", *TABLES, *DECLARED, *options, figures=figures or means)
+        return self.rca(workload, "score", *TABLES, *DECLARED, *options, figures=means)
 
     def floor(self, workload):
         return self.script(workload, "floor_messy" if workload.messy else f"floor_{workload.task}")
@@ -102,6 +107,27 @@ def small(bench):
 
 
 BASIC_RULES = {"minimum_items": 1, "quality": {"minimum": 0.5, "maximum_regression": 0.5}}
+EVERY_RULE = {
+    "experiment_id": "bench",
+    "metric": "exact_match",
+    "require_known_config": True,
+    "minimum_items": 1,
+    "maximum_error_rate": 0.01,
+    "maximum_ungraded_rate": 0.01,
+    "quality": BASIC_RULES["quality"]
+    | {"non_inferiority": {"margin": 0.05}, "on_missing": "worst_case"},
+    "maximum_regressed_items": 100_000,
+    "must_pass": "item_id < 'case-00000010'",
+    "metrics": {"exact_match": {"minimum": 0.5}},
+    "cost": {"maximum_increase_percent": 10},
+    "latency": {"p95_max_ms": 1_000},
+    "slices": [{"column": "language", "quality": BASIC_RULES["quality"]}],
+    "sql": {"slow": "select item_id from receipts where latency_ms > 5000"},
+}
+PARAMETERS = {
+    "changed_cases": ("candidate=head", "baseline=base"),
+    "slices": ("candidate=head", "baseline=base", "by=language"),
+}
 
 
 def analysis(bench):
@@ -121,8 +147,101 @@ def analysis(bench):
         ours = bench.rca(workload, "check", "evidence", *flags, figures=observed)
         return Case(title, replace(ours, exit_codes=(0, 2)), {"floor": floor})
 
+    def ask(title, *arguments):
+        return Case(title, bench.rca(workload, *arguments), {"floor": floor.yardstick()})
+
     yield check("`check`", "basic.json", BASIC_RULES)
+    yield check("`check`, every rule", "every.json", EVERY_RULE)
+    yield ask("`compare --by`", "compare", "evidence", *PAIR, "--by", "language")
 
 
-SUITES = {suite.__name__: suite for suite in (score, variants, analysis, small, api, scale)}
+def queries(bench):
+    """Each named query, against the floor query on the input files of its evidence."""
+    labels, objects = bench.workload("classify"), bench.workload("extract")
+    for workload in (labels, objects):
+        run(bench.score(workload))
+    for name in sorted(path.stem for path in QUERIES.glob("*.sql")):
+        workload = objects if name == "json_fields" else labels
+        flags = (f"--param={parameter}" for parameter in PARAMETERS.get(name, ()))
+        ours = bench.rca(workload, "sql", name, "evidence", *flags)
+        yield Case(
+            f"`{name}`, on {workload.task}", ours, {"floor": bench.floor(workload).yardstick()}
+        )
+
+
+TASKS = {
+    "classify": ("macro_f1",),
+    "choose": ("multiple_choice",),
+    "calculate": ("numeric",),
+    "tag": ("set_f1",),
+    "extract": ("json_field_accuracy", "f1", "json_valid", "json_schema", "json_leaf_f1"),
+}
+"""The data that suits a metric. The others get sentences."""
+OPTIONS = {
+    "regex": {"pattern": r"\b(?:an|in|on)\b"},
+    "term_recall": {"terms": [a + b for a in "aeiou" for b in "klmnprst"]},
+    "json_schema": {"schema": {"properties": {"total": {"type": "number"}}, "required": ["city"]}},
+}
+
+
+def metrics(bench):
+    """`rca score` with each metric, against `exact_match` on the same data."""
+    listed = run(bench.rca(Workload("classify", 1_000), "metrics", *JSON)).printed
+    for name in (metric["name"] for metric in json.loads(listed)):
+        task = next((task for task, names in TASKS.items() if name in names), "translate")
+        for pairs in dict.fromkeys([min(1_000, bench.scaled(PAIRS)), bench.scaled(PAIRS)]):
+            workload = Workload(task, pairs // 2, judged=name == "supplied")
+            choice = json.dumps({"name": name, **OPTIONS[name]}) if name in OPTIONS else name
+            rivals = {"exact_match": bench.score(workload, "exact_match").yardstick()}
+            yield Case(f"`{name}`, {pairs:,} pairs", bench.score(workload, choice), rivals)
+
+
+def libraries(bench):
+    """`rca score` on line-aligned sentences, against the usual library for each metric."""
+    workload = Workload("translate", bench.scaled(PAIRS), lines=True)
+
+    def sacrebleu(metric):
+        command = (sys.executable, "-m", "sacrebleu", "reference.txt", "--input", "head.txt")
+        command += ("--metrics", metric, "--score-only", "--width", "6")
+        return Program(workload.written(bench.cache), command, lambda text: {"head": float(text)})
+
+    def case(metric, figure, library, rival):
+        def figures(printed):
+            return {"head": json.loads(printed)["candidates"][0]["metrics"][figure]}
+
+        flags = ("--reference-file", "reference.txt", "--output-file", "head.txt")
+        flags += ("--metric", metric, "--evidence", "evidence", *JSON)
+        ours = bench.rca(workload, "score", *flags, figures=figures)
+        return Case(f"`{metric}`, {workload.items:,} pairs, {library}", ours, {"library": rival})
+
+    yield case("wer", "corpus_wer", "jiwer", bench.script(workload, "jiwer"))
+    yield case("rouge_l", "rouge_l", "rouge-score", bench.script(workload, "rouge_score"))
+    yield case("bleu", "corpus_bleu", "sacrebleu", sacrebleu("bleu"))
+    yield case("chrf", "corpus_chrf", "sacrebleu", sacrebleu("chrf"))
+
+
+def imports(bench):
+    """`rca import`, against itself on a tenth of the log. A ratio up to 10 is linear."""
+    for tool, arguments in LOGS.items():
+        logs = [Workload(tool, bench.scaled(samples)) for samples in (SAMPLES, SAMPLES // 10)]
+        flags = (*arguments, "--evidence", "evidence", *JSON)
+        whole, tenth = (bench.rca(log, "import", tool, *flags, figures=means) for log in logs)
+        yield Case(f"{tool}, {logs[0].items:,} samples", whole, {"a tenth": tenth})
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        score,
+        variants,
+        analysis,
+        queries,
+        small,
+        api,
+        scale,
+        metrics,
+        libraries,
+        imports,
+    )
+}
 DEFAULT = ("score", "analysis", "small")

@@ -8,8 +8,14 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-GENERATOR = Path(__file__).with_name("generate.py")
 METRICS = {"classify": "exact_match", "summarize": "similarity", "extract": "json_field_accuracy"}
+LOGS = {
+    "inspect": ("log.eval",),
+    "promptfoo": ("log.json",),
+    "lm-eval": ("results_*.json",),
+    "openai-batch": ("log.jsonl", "--items", "items.jsonl", "--metric", "exact_match"),
+}
+"""The tasks that are another tool's log, with the arguments that import it."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +28,17 @@ class Workload:
     ascii: bool = True
     messy: bool = False
     """JSON whose keys differ from item to item, with some outputs cut short."""
+    judged: bool = False
+    """Outputs come with a `score`."""
+    lines: bool = False
+    """Line-aligned text files, in place of tables."""
     seed: int = 1
 
     def written(self, cache: Path) -> Path:
         """The folder that holds this workload's files."""
+        script = Path(__file__).with_name("generate_log.py" if self.task in LOGS else "generate.py")
         fields = json.dumps(asdict(self))
-        key = hashlib.sha256(fields.encode() + GENERATOR.read_bytes()).hexdigest()[:8]
+        key = hashlib.sha256(fields.encode() + script.read_bytes()).hexdigest()[:8]
         folder = cache / f"{self.task}-{self.items}-{key}"
         if not folder.exists():
             cache.mkdir(parents=True, exist_ok=True)
@@ -35,6 +46,6 @@ class Workload:
                 draft = Path(scratch, "draft")
                 draft.mkdir()
                 # Apart, because a child's peak memory starts from that of its parent.
-                subprocess.run([sys.executable, GENERATOR, fields], cwd=draft, check=True)
+                subprocess.run([sys.executable, script, fields], cwd=draft, check=True)
                 draft.rename(folder)
         return folder
