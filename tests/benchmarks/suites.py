@@ -153,6 +153,7 @@ def analysis(bench):
     yield check("`check`", "basic.json", BASIC_RULES)
     yield check("`check`, every rule", "every.json", EVERY_RULE)
     yield ask("`compare --by`", "compare", "evidence", *PAIR, "--by", "language")
+    yield ask("`report`", "report", "evidence", *PAIR, "--html", "report.html")
 
 
 def queries(bench):
