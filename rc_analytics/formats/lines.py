@@ -106,5 +106,5 @@ def _lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
 def _unequal(counts: Mapping[Path, int]) -> InputError:
     (first, expected), *others = counts.items()
     path, count = next((path, count) for path, count in others if count != expected)
-    problem = f"it has {count:,} lines, and {quoted(first)} has {expected:,}"
+    problem = f"it has {count:,} line{'s' * (count != 1)}, and {quoted(first)} has {expected:,}"
     return InputError(path, problem, "give every file one line for each item, blank if need be")

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import msgspec
@@ -10,6 +11,7 @@ import polars as pl
 from rc_analytics.engines import connect
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.folder import discard
 from rc_analytics.formats.frames import frame_source
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
@@ -32,12 +34,20 @@ _ITEMS_WITH_REFERENCES = """
     order by __row"""
 
 
-def against_incumbent(submission: Submission, incumbent: str) -> Submission:
+@contextmanager
+def against_incumbent(submission: Submission, incumbent: str) -> Iterator[Submission]:
     """The submission, with the incumbent's first answer to each item as its reference.
 
     A first pass through the scorer checks the rows, while errors can still name the user's lines.
     """
     checked = build_evidence(submission, choose("exact_match"))
+    try:
+        yield _referenced(submission, checked, incumbent)
+    finally:
+        discard(checked.folder)
+
+
+def _referenced(submission: Submission, checked: Evidence, incumbent: str) -> Submission:
     if incumbent not in checked.roster:
         problem = f"{quoted(incumbent)} is not among the candidates, {listing(checked.roster)}"
         raise InputError("--reference-candidate", problem, "name one of those")

@@ -184,12 +184,14 @@ def score_submission(
     inputs = [configurations] if isinstance(configurations, str | os.PathLike) else []
     refuse_overlap([evidence, evidence_json, report_json], [*submission.paths, *inputs])
 
-    if reference_candidate is not None:
+    destination = None if evidence is None else local_path(evidence)
+    if reference_candidate is None:
+        result = build_evidence(submission, scorers, declared, destination)
+    else:
         from rc_analytics.scoring.agreement import against_incumbent
 
-        submission = against_incumbent(submission, reference_candidate)
-    destination = None if evidence is None else local_path(evidence)
-    result = build_evidence(submission, scorers, declared, destination)
+        with against_incumbent(submission, reference_candidate) as referenced:
+            result = build_evidence(referenced, scorers, declared, destination)
     if evidence_json is not None:
         write_evidence_json(result, evidence_json)
     if report_json is not None:

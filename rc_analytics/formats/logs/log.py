@@ -56,6 +56,7 @@ class Log:
 
     def __init__(self, *paths: Path, task: str | None = None) -> None:
         self.paths, self.task = list(paths), task
+        self.title = ""
         self.candidates: dict[str, Configuration | None] = {}
         self.scores: dict[str, None] = {}
         """The names of the tool's scores. The first is the one that it leads with."""
@@ -75,6 +76,8 @@ class Log:
     def add(self, sample: Sample) -> None:
         if sample.error:
             sample.error = self.secrets.hidden_in(sample.error)
+        if sample.output:
+            sample.output = self.secrets.without_credentials(sample.output)
         self.candidates.setdefault(sample.candidate_id, None)
         self.scores.update(dict.fromkeys(sample.scores))
         self.places.append(sample.place)

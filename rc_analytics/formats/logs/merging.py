@@ -51,6 +51,7 @@ def log_submission(
     knows_items = bool(items) or all(log.has_items for log in logs)
     settings = Settings(
         experiment_id="+".join(tasks) if all(tasks) else cases.name() if knows_items else None,
+        name=logs[0].title,
         identity_columns=() if items else cases.identity_columns(),
         flaws=tuple(_flaws(logs, names, has_items=bool(items))),
     )

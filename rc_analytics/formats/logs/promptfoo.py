@@ -116,7 +116,8 @@ def _log(path: Path) -> Log:
     summary, field_name = file.results, "results.results"
     if isinstance(summary, list):
         summary, field_name = _Summary(summary, stats=file.stats), "results"
-    log = Log(path, task=(file.config.description or "").strip() or None)
+    log = Log(path)  # a description often names the attempt, so the tests alone tell the task
+    log.title = file.config.description or ""
     log.secrets.learn(file.config.env)
     log.scores["pass"] = None
     names = _declare(summary, file.config, log)

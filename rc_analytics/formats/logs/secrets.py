@@ -25,6 +25,7 @@ _TELLTALE = re.compile(
     rf"(?i){_ADDRESS}|\b(bearer|basic) [\w.~+/=-]{{8,}}|\b(sk|hf|gsk|xai)[-_][\w*.-]{{8,}}"
     r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?"
 )
+_KEY_LIKE = re.compile(r"[\w.~+/=-]{12,}")
 _SHORTEST_SECRET = 6
 
 
@@ -33,13 +34,14 @@ class Secrets:
 
     def __init__(self) -> None:
         self._known: set[str] = set()
+        self._credentials: set[str] = set()
 
     def public(self, settings: Mapping[str, Any], *, with_text: bool = False) -> dict[str, Any]:
         """The settings that can be declared."""
         kept = {}
         for key, value in settings.items():
             if is_private(key) or _SECRET_NAME.search(key) or key == "port":
-                self.learn(value)
+                self.learn(value, key)
                 continue
             value = self._sifted(value, with_text or bool(_TEXT_SETTINGS.fullmatch(key)))
             if value not in (None, {}, []):
@@ -52,18 +54,27 @@ class Secrets:
         self.learn([variables[name] for name in names])
         return {name: HIDDEN if name in names else value for name, value in variables.items()}
 
-    def learn(self, private: Any) -> None:
-        if isinstance(private, dict | list):
-            for member in private.values() if isinstance(private, dict) else private:
-                self.learn(member)
+    def learn(self, private: Any, name: str = "") -> None:
+        """Remember each text in a value that is left out, and which of them are credentials."""
+        if isinstance(private, dict):
+            for key, member in private.items():
+                self.learn(member, key)
+        elif isinstance(private, list):
+            for member in private:
+                self.learn(member, name)
         elif isinstance(private, str):
-            words = [private, private.rpartition(" ")[2]]  # the key alone, out of `Bearer KEY`
-            self._known.update(word for word in words if len(word) >= _SHORTEST_SECRET)
+            key = private.rpartition(" ")[2]  # out of `Bearer KEY`
+            self._known.update(word for word in (private, key) if len(word) >= _SHORTEST_SECRET)
+            if _SECRET_NAME.search(name) and _KEY_LIKE.fullmatch(key):
+                self._credentials.add(key)
 
     def hidden_in(self, message: str) -> str:
-        for secret in sorted((s for s in self._known if s in message), key=len, reverse=True):
-            message = message.replace(secret, HIDDEN)
-        return _TELLTALE.sub(HIDDEN, message)
+        """An error, with nothing in it that was left out or that looks private."""
+        return _TELLTALE.sub(HIDDEN, _without(self._known, message))
+
+    def without_credentials(self, reply: str) -> str:
+        """A reply is evidence, and loses only the keys that the log's own settings held."""
+        return _without(self._credentials, reply)
 
     def _sifted(self, value: Any, with_text: bool) -> Any:
         if isinstance(value, dict):
@@ -81,3 +92,9 @@ class Secrets:
 
 def without_addresses(text: str) -> str:
     return re.sub(f"(?i){_ADDRESS}", HIDDEN, text)
+
+
+def _without(secrets: set[str], text: str) -> str:
+    for secret in sorted((one for one in secrets if one in text), key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return text

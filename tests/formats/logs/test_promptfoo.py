@@ -82,7 +82,7 @@ def test_repeats(here, tickets, items, passes):
 
 
 def test_reordered_tests_are_the_same_task(here):
-    base = imported([result("a"), result("b")])
+    base = imported([result("a"), result("b")], description="first try")
     head = imported([result("b", success=False), result("a")])
     decision = rc.check(head, policy(quality={"maximum_regression": 0}), baseline=base)
     assert (decision.status, decision.evidence_issues) == ("fail", [])
@@ -104,6 +104,7 @@ def test_no_credential_or_address_reaches_the_evidence(here):
     failed = result(
         provider={"id": address},
         testCase={"vars": {"apiKey": KEY}},
+        response={"output": f"you sent {KEY}"},
         failureReason=2,
         error=f"401: {KEY} is wrong; ENOTFOUND inner.example",
     )
