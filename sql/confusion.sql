@@ -4,42 +4,32 @@ with counted as (
     select
         run,
         candidate_id,
-        reference,
-        if(error is null, output, null) as output,
-        quality = 1 as is_right,
+        expected,
+        coalesce(quality = 1, false) as is_right,
+        if(is_right, expected, answer) as given,  -- whatever the metric accepts is that label
         count(*) as n
-    from receipts join (select run, item_id, reference from items) using (run, item_id)
-    where candidate_id = coalesce($candidate, candidate_id) and reference is not null
+    from answers
+    where candidate_id = coalesce($candidate, candidate_id) and expected is not null
     group by all
 ),
 
--- Answers are read as the metric read them. One that it found right is its reference's label.
-answers as materialized (
-    select
-        run,
-        candidate_id,
-        reference_answer(run, reference) as expected,
-        if(is_right, expected, output_answer(run, output)) as given,
-        folded(expected) as expected_key,
-        folded(given) as given_key,
-        coalesce(is_right, false) as is_right,
-        n
-    from counted
+keyed as materialized (
+    select *, folded(expected) as expected_key, folded(given) as given_key from counted
 ),
 
-spellings as (
-    select expected_key as key, min(trim(expected)) as label from answers group by all
+labels as (
+    select expected_key as key, min(trim(expected)) as label from keyed group by all
 )
 
 select
     run,
     candidate_id,
-    expected.label as reference,
-    coalesce(given.label, min(trim(answers.given))) as output,  -- null: an error, or no answer
+    wanted.label as reference,
+    coalesce(found.label, min(trim(given))) as output,  -- null: an error, or no answer
     is_right,
     sum(n) as count
-from answers
-    join spellings as expected on expected.key = expected_key
-    left join spellings as given on given.key = given_key
-group by run, candidate_id, expected.label, given.label, given_key, is_right
+from keyed
+    join labels as wanted on wanted.key = expected_key
+    left join labels as found on found.key = given_key
+group by run, candidate_id, wanted.label, found.label, given_key, is_right
 order by run, candidate_id, count desc, reference, output, is_right

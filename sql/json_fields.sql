@@ -1,17 +1,9 @@
 -- Accuracy for each top-level field of JSON references, the worst first. An error misses them all.
 -- $candidate = null: one candidate, or every one
 with patterns as (
-    select
-        run,
-        candidate_id,
-        field_matches(
-            output_answer(run, if(error is null, output, null)), reference_answer(run, reference)
-        ) as matches,
-        count(*) as n
-    from receipts
-        join (select run, item_id, reference from items where contains(reference, ':'))
-            using (run, item_id)
-    where candidate_id = coalesce($candidate, candidate_id)
+    select run, candidate_id, field_matches(answer, expected) as matches, count(*) as n
+    from answers
+    where candidate_id = coalesce($candidate, candidate_id) and contains(expected, ':')
     group by all
 )
 

@@ -174,7 +174,12 @@ class Evidence:
     def files(self, table: str) -> list[Path]:
         """The Parquet files under a table."""
         parts = getattr(self.manifest.tables, table) or self.manifest.tables.receipts
-        return [self.folder / part.file for part in parts]
+        paths = [self.folder / part.file for part in parts]
+        if not all(path.exists() for path in paths):
+            problem = "this evidence was replaced or removed after it was loaded"
+            fix = "load it again; to keep a run, save the next one to another folder"
+            raise InputError(self.folder, problem, fix, "unreadable_{}_file")
+        return paths
 
     def score_columns(self) -> list[str]:
         """The `scores` view over its files, in SQL that polars and DuckDB both run."""

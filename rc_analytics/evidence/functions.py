@@ -3,59 +3,37 @@
 They call back into Python, which costs an import, so each is defined only for a query that uses it.
 """
 
-from collections.abc import Callable, Mapping
-from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import polars as pl
 
-from rc_analytics.engines import literal
 from rc_analytics.evidence.queries import Query
-from rc_analytics.metrics.extraction import extractor
 from rc_analytics.metrics.objects import parse_object, same_value
 from rc_analytics.metrics.text import folded
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-    from rc_analytics.evidence.evidence import Evidence
-
-_RULES = {"output_answer": "extract", "reference_answer": "extract_reference"}
 _ABSENT = object()
 
 
-def define_functions(
-    connection: "DuckDBPyConnection", runs: Mapping[str, "Evidence"], query: Query
-) -> None:
-    def define(name: str, function: Callable[..., pl.Series], arity: int = 1) -> None:
-        @wraps(function)  # DuckDB counts the parameters
-        def batch(*columns: Any) -> Any:
-            return function(*map(pl.Series, columns)).to_arrow()
-
-        options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
-        connection.create_function(name, batch, ["varchar"] * arity, "varchar", **options)
-
-    if query.mentions("folded"):
-        define("folded", _over_texts(folded))
-    if query.mentions("field_matches"):
-        define("field_matches", _field_matches, arity=2)
-    for name, option in _RULES.items():
-        if not query.mentions(name):
-            continue
-        answer = "words"
-        for number, (run, evidence) in enumerate(runs.items()):
-            if rule := evidence.manifest.metrics[0].options.get(option):
-                define(f"{name}_{number}", _over_texts(extractor(rule)))
-                answer = f"if(run = {literal(run)}, {name}_{number}(words), {answer})"
-        connection.execute(f"create temporary macro {name}(run, words) as {answer}")
+def define_functions(connection: "DuckDBPyConnection", _: object, query: Query) -> None:
+    define_text_functions(connection, query)
 
 
-def _over_texts(expression: Callable[[pl.Expr], pl.Expr]) -> Callable[[pl.Series], pl.Series]:
-    return lambda texts: texts.to_frame("text").select(expression(pl.col("text"))).to_series()
+def define_text_functions(connection: "DuckDBPyConnection", query: Query) -> None:
+    options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+    for name, function, arity in (("folded", _folded, 1), ("field_matches", _field_matches, 2)):
+        if query.mentions(name):
+            connection.create_function(name, function, ["varchar"] * arity, "varchar", **options)
 
 
-def _field_matches(outputs: pl.Series, references: pl.Series) -> pl.Series:
+def _folded(texts: Any) -> Any:
+    return pl.select(folded(pl.lit(pl.Series(texts)))).to_series().to_arrow()
+
+
+def _field_matches(outputs: Any, references: Any) -> Any:
     """For each reference, a JSON object that says whether the output has each field right."""
 
     def matches(output: str | None, reference: str | None) -> bytes:
@@ -64,5 +42,5 @@ def _field_matches(outputs: pl.Series, references: pl.Series) -> pl.Series:
             {key: same_value(got.get(key, _ABSENT), value) for key, value in wanted.items()}
         )
 
-    found = list(map(matches, outputs.to_list(), references.to_list()))
-    return pl.Series(found, dtype=pl.Binary).cast(pl.String)
+    found = list(map(matches, pl.Series(outputs).to_list(), pl.Series(references).to_list()))
+    return pl.Series(found, dtype=pl.Binary).cast(pl.String).to_arrow()

@@ -1,6 +1,6 @@
 """SQL to run over evidence: a user's own, or a named query from `sql/`.
 
-A named query opens with comments. The first line says what it gives, and each line such as
+A query may open with comments. The first line says what it gives, and each line such as
 `-- $limit = 20: the most rows` declares a parameter, with its default in JSON if it has one.
 A line `-- include NAME` stands for the text of that other query.
 """
@@ -24,6 +24,7 @@ class Query:
     text: str
     name: str = "query"
     summary: str = ""
+    """Only a named query has one."""
     parameters: Mapping[str, str] = field(default_factory=dict)
     """What each declared parameter means."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -34,8 +35,8 @@ class Query:
         if isinstance(given, Query):
             return given
         if not re.fullmatch(r"[\w.-]+", given):
-            return cls(given)
-        name = given.removesuffix(".sql").replace("-", "_")
+            return _declared("query", given)
+        name = given.replace("-", "_")
         if name not in named_queries():
             fix = f"write a SELECT, or choose one of {', '.join(named_queries())}"
             raise InputError("query", f"there is no query called {quoted(given)}", fix)
@@ -54,16 +55,27 @@ def named_queries() -> dict[str, Query]:
         for file in files("rc_analytics.sql").iterdir()
         if file.name.endswith(".sql")
     }
-    return {name: _declared(name, texts) for name in sorted(texts)}
+
+    def whole(text: str) -> str:
+        return _INCLUSION.sub(lambda found: indent(texts[found[1]].rstrip(), "    "), text)
+
+    return {
+        name: _declared(name, whole(text), summary=text.splitlines()[0].removeprefix("-- "))
+        for name, text in sorted(texts.items())
+    }
 
 
-def _declared(name: str, texts: Mapping[str, str]) -> Query:
-    text = texts[name]
+def _declared(name: str, text: str, summary: str = "") -> Query:
     declarations = _DECLARATION.findall(text)
+    try:
+        defaults = {parameter: json.loads(value) for parameter, value, _ in declarations if value}
+    except ValueError as error:
+        fix = 'write it as in `-- $label = "billing": what it means`'
+        raise InputError(name, "a parameter's default is not JSON", fix, "invalid_sql") from error
     return Query(
-        _INCLUSION.sub(lambda found: indent(texts[found[1]].rstrip(), "    "), text),
+        text,
         name,
-        summary=text.splitlines()[0].removeprefix("-- "),
+        summary,
         parameters={parameter: meaning for parameter, _, meaning in declarations},
-        defaults={parameter: json.loads(value) for parameter, value, _ in declarations if value},
+        defaults=defaults,
     )

@@ -1,4 +1,4 @@
-"""DuckDB over evidence: four views on the Parquet files, and nothing copied."""
+"""DuckDB over evidence: views on the Parquet files, and nothing copied."""
 
 import glob
 import json
@@ -13,7 +13,7 @@ import polars as pl
 
 from rc_analytics.engines import connect, identifier, literal
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.functions import define_functions
+from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ Views = Mapping[str, str]
 
 # Other table functions can write over a file that is allowed (`enable_logging`), or run more SQL.
 _CONFINED_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range", "unnest"})
+_UNSTOPPABLE = frozenset({"sleep_ms"})
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,25 @@ class Confinement:
     seconds: float = 300
     memory: str = "2GB"
     disk: str = "20GB"
+    rows: int = 1_000_000
 
 
 def views_of(evidence: "Evidence") -> Views:
+    """The four tables, and `answers`: the two texts that the quality metric compared."""
+
     def select(table: str) -> str:
         columns = ", ".join(evidence.score_columns()) if table == "scores" else "*"
         files = ", ".join(literal(glob.escape(str(path))) for path in evidence.files(table))
         return f"select {columns} from read_parquet([{files}], hive_partitioning = false)"
 
-    return {table: select(table) for table in TABLES}
+    options = evidence.manifest.metrics[0].options
+    answer = "quality_answer" if options.get("extract") else "output"
+    expected = "quality_reference" if options.get("extract_reference") else "reference"
+    answers = f"""
+        select candidate_id, item_id, repeat, quality,
+            if(error is null, {answer}, null) as answer, {expected} as expected
+        from ({select("receipts")}) join ({select("items")}) using (item_id)"""
+    return {table: select(table) for table in TABLES} | {"answers": answers}
 
 
 def stacked(runs: Mapping[str, Views]) -> Views:
@@ -55,7 +66,7 @@ def stacked(runs: Mapping[str, Views]) -> Views:
         table: " union all by name ".join(
             f"select {literal(run)} as run, * from ({views[table]})" for run, views in runs.items()
         )
-        for table in TABLES
+        for table in next(iter(runs.values()))
     }
 
 
@@ -102,7 +113,7 @@ def querying(
     views = stacked(own) if len(runs) > 1 or text.mentions("run") else next(iter(own.values()))
     files = [path for evidence in runs.values() for t in TABLES for path in evidence.files(t)]
     with session(views, Confinement(files) if confined else None) as database:
-        define_functions(database.connection, runs, text)
+        define_text_functions(database.connection, text)
         yield database
 
 
@@ -139,7 +150,15 @@ class Session:
         query = Query.of(query)
         with self._explaining(query):
             rows = self._rows(query, parameters)
-            return pl.DataFrame((rows if max_rows is None else rows.limit(max_rows)).materialize())
+            if max_rows is not None:
+                rows = rows.limit(max_rows)
+            if self.confinement:
+                rows = rows.limit(self.confinement.rows + 1)
+            result = pl.DataFrame(rows.materialize())
+        if self.confinement and result.height > self.confinement.rows:
+            problem = f"it returns over {self.confinement.rows:,} rows"
+            raise InputError(query.name, problem, "add a LIMIT, or count them", "invalid_sql")
+        return result
 
     def spooled(self, query: str | Query, parameters: Mapping[str, Any]) -> pl.LazyFrame:
         """A result of any size, on disk until the session ends."""
@@ -157,21 +176,21 @@ class Session:
         if kinds != [duckdb.StatementType.SELECT] and (self.confinement or kinds != [pivot]):
             raise _not_one_select(query)
         if self.confinement:
-            self._refuse_table_functions(query)
+            self._refuse_functions(query)
         values = _bound(query, statements[0].named_parameters, given)
         rows = self.connection.sql(query.text, params=values or None).select("*")
         return rows.select(", ".join(map(_portable, rows.columns, map(str, rows.types))))
 
-    def _refuse_table_functions(self, query: Query) -> None:
+    def _refuse_functions(self, query: Query) -> None:
         def checked(node: dict[str, Any]) -> dict[str, Any]:
             if node.get("error"):
                 raise _not_one_select(query)
-            if node.get("type") == "TABLE_FUNCTION":
-                name = node["function"].get("function_name")
-                if name not in _CONFINED_FUNCTIONS:
-                    problem = f"it calls {quoted(name)}, and may read only the evidence"
-                    fix = f"select from {', '.join(TABLES)}"
-                    raise InputError(query.name, problem, fix, "invalid_sql")
+            is_table = node.get("type") == "TABLE_FUNCTION"
+            name = (node["function"] if is_table else node).get("function_name")
+            if name in _UNSTOPPABLE or (is_table and name not in _CONFINED_FUNCTIONS):
+                problem = f"it calls {quoted(name)}, and may only read the evidence"
+                fix = f"select from {', '.join(TABLES)}"
+                raise InputError(query.name, problem, fix, "invalid_sql")
             return node
 
         tree = self.connection.execute("select json_serialize_sql(?)", [query.text]).fetchall()

@@ -61,8 +61,12 @@ def difference_line(comparison: Comparison) -> Line:
 
 
 def notes(comparison: Comparison) -> list[Line]:
-    """What a reader must know to trust the verdict, and what these items can show."""
-    return [*_missing(comparison), *_scope(comparison), *_power(comparison)]
+    return [*caveats(comparison), *power_notes(comparison)]
+
+
+def caveats(comparison: Comparison) -> list[Line]:
+    """What a reader must know to trust the verdict."""
+    return [*_missing(comparison), *_scope(comparison)]
 
 
 def configuration_lines(comparison: Comparison) -> list[Line]:
@@ -132,7 +136,8 @@ def _scope(c: Comparison) -> Iterator[Line]:
         yield [f"The items count as {clusters}, by ", Verbatim(c.cluster), "."]
 
 
-def _power(c: Comparison) -> Iterator[Line]:
+def power_notes(c: Comparison) -> Iterator[Line]:
+    """What these items can show."""
     if c.detectable_change is not None:
         size = figures.plain(c.detectable_change, 2)
         yield f"These items would show a true change of {size} four times in five."

@@ -1,6 +1,7 @@
 """The few sums that stand for a column of scores, or of differences between scores."""
 
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 import polars as pl
@@ -66,7 +67,8 @@ class Sample:
         return replace(whole, clusters=Clusters(sums.height, float((deviations**2).sum())))
 
     def __add__(self, other: "Sample") -> "Sample":
-        return Sample(*(one + two for one, two in zip(self._sums, other._sums, strict=True)))
+        n, total, squares, cubes, fractions = map(add, self._sums, other._sums)
+        return Sample(n, total, squares, cubes, fractions)
 
     def resized(self, n: float) -> "Sample":
         """A sample of another size, with the same mean and spread."""

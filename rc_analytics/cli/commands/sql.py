@@ -8,7 +8,7 @@ from click import option
 
 from rc_analytics.cli.console import say, working
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.files import refuse_overlap
+from rc_analytics.files import local_path, reading, refuse_overlap
 from rc_analytics.render.document import to_json, to_markdown, to_text, visible
 
 # The UTF-8 of every control character but tab and the line ends.
@@ -39,7 +39,7 @@ def command(
 ) -> None:
     """Run a DuckDB SELECT, or a named query, over items, candidates, receipts and scores.
 
-    Several sets of EVIDENCE are stacked, and told apart by a `run` column.
+    QUERY may also be a .sql file. Several sets of EVIDENCE are stacked under a `run` column.
 
     \b
     Examples:
@@ -54,6 +54,10 @@ def command(
         return _list(query, style)
     if query is None or not evidence:
         raise click.UsageError("it takes a query and then evidence, or else --list")
+    script = [local_path(query)] if query.endswith(".sql") else []
+    for path in script:
+        with reading(path):
+            query = path.read_text("utf-8-sig", "replace")
     parameters = dict(map(_assignment, assignments))
     if not output and style not in ("json", "csv"):
         with working("Querying"):
@@ -63,7 +67,7 @@ def command(
     if output and style not in ("json", "csv"):
         style = format_of(output)
     runs = queries.open_runs(evidence)
-    refuse_overlap([output], [path for run in runs.values() for path in run.paths])
+    refuse_overlap([output], script + [path for run in runs.values() for path in run.paths])
     with queries.spooled(query, runs, parameters) as rows:
         if output:
             guarded = write_table(rows, output, str(style), raw=raw)
