@@ -24,10 +24,13 @@ _COLOURS: dict[Tone, str] = {
 _INK, _FAINT, _GRID = "#1b2230", "#596272", "#e6e9ee"
 _WIDTH = 420
 """Narrow enough to be read on a phone. A wide page sets two side by side."""
-_ROW_HEIGHT = 28
-_SCATTER_HEIGHT = 210
+_ROW_HEIGHT = 30
+_SCATTER_HEIGHT = 190
 _LABEL_LENGTH = 60
 _MAX_LABELS = 12
+_LABEL_WIDTH = 120
+_PLACES = [(align, dx, dy) for dy in (0, 13, -13) for align, dx in (("left", 11), ("right", -11))]
+"""Where a dot's label may stand, the best first."""
 _LOG_SCALE_RATIO = 30
 
 _THEME = {
@@ -121,41 +124,42 @@ def cost_chart(offers: Sequence[Offer], cost_title: str, quality_title: str) -> 
         "field": "cost",
         "type": "quantitative",
         "title": cost_title + " (log scale)" * is_log,
-        "scale": {"type": "log"} if is_log else {"domain": [0, max(costs) * 1.1 or 1]},
-        "axis": {"format": "$,.3~r", "labelOverlap": "greedy"},
+        "scale": {"type": "log"} if is_log else {"domain": [0, max(costs) * 1.15 or 1]},
+        "axis": {"format": "$,.3~r" if is_log or max(costs) < 0.05 else "$,.2f", "labelOverlap": "greedy"},
     }
     y = {"type": "quantitative", "title": quality_title, "scale": {"zero": False, "padding": 10}}
     at = {"x": x, "y": y | {"field": "value"}}
     frontier = {"type": "line", "strokeDash": [3, 3], "color": _FAINT, "strokeWidth": 1.25}
     ring = {"type": "point", "size": 190, "color": _INK, "strokeWidth": 1, "opacity": 1}
+    label: Spec = {name: {"expr": f"datum.place.{name}"} for name in ("align", "dx", "dy")}
     whisker = {"type": "rule", "strokeWidth": 2, "opacity": 0.3}
     layers = [
         _layer(whisker, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=_OWN_COLOUR),
         _layer(frontier, **at) | _where("datum.frontier"),
         _layer(ring, **at) | _where("datum.frontier"),
         _layer(_dot(70), **at, color=_OWN_COLOUR),
-        *(
-            _text("label", {"align": side, "dx": dx, "limit": 120}, **at)
-            | _where(f"datum.side == '{side}'")
-            for side, dx in (("left", 11), ("right", -11))
-        ),
+        _text("label", label | {"limit": _LABEL_WIDTH}, **at) | _where("datum.place"),
     ]
     return _svg(data, layers, _SCATTER_HEIGHT)
 
 
 def _place_labels(data: list[Spec], across: list[float]) -> None:
-    """Give each label a side on which it covers no earlier one, or none if there is no room."""
+    """Put each label where it covers no dot and no earlier label, if there is such a place."""
     heights = [datum[end] for datum in data for end in ("low", "high")]
-    taken: list[tuple[float, float, float]] = []
-    for datum, position in zip(data[:_MAX_LABELS], across, strict=False):
-        x = _share(position, across) * _WIDTH * 0.75
-        y = _share(datum["value"], heights) * _SCATTER_HEIGHT
-        width = min(8 * len(datum["label"]), 120) + 8
-        sides = {"left": (x, x + width), "right": (x - width, x)}
-        for side, (start, end) in sorted(sides.items(), reverse=x + width > _WIDTH * 0.85):
-            if all(end <= a or b <= start or abs(y - level) > 16 for a, b, level in taken):
-                datum["side"] = side
-                taken.append((start, end, y))
+    dots = [
+        (_share(x, across) * _WIDTH * 0.75, (1 - _share(datum["value"], heights)) * _SCATTER_HEIGHT)
+        for datum, x in zip(data, across, strict=False)
+    ]
+    taken = [(x - 4, x + 4, y) for x, y in dots]
+    for datum, (x, y) in zip(data[:_MAX_LABELS], dots, strict=False):
+        width = min(7 * len(datum["label"]), _LABEL_WIDTH)
+        for align, dx, dy in _PLACES:
+            start = x + dx - width * (align == "right")
+            end, level = start + width, y + dy
+            is_free = all(end <= a or b <= start or abs(level - c) > 12 for a, b, c in taken)
+            if is_free and start >= -10 and end <= _WIDTH * 0.9:
+                datum["place"] = {"align": align, "dx": dx, "dy": dy}
+                taken.append((start, end, level))
                 break
 
 

@@ -1,7 +1,7 @@
 """The allow-list behind `--no-receipts`.
 
 Each result is built again from the fields named here, so a field that is added elsewhere stays out
-until it is listed. The only user's text kept is the names of the experiment, candidates and metrics.
+until it is listed. Of users' text, only the names of the experiment, candidates and metrics stay.
 """
 
 from typing import Any, TypeVar
@@ -104,7 +104,7 @@ def _decision(decision: Decision) -> Decision:
 def _verdict(verdict: Verdict) -> Verdict:
     rule = _kept(verdict, "kind status reason threshold unit direction", id=verdict.kind)
     if verdict.slice is not None:  # a slice may be one item, whose score its figures would give
-        return msgspec.structs.replace(rule, slice=WITHHELD)
+        return msgspec.structs.replace(rule, id=f"slices[{WITHHELD}].{rule.id}", slice=WITHHELD)
     figures = "observed count denominator bounds interval confidence cases_needed"
     return msgspec.structs.replace(
         rule, **{name: getattr(verdict, name) for name in figures.split()}

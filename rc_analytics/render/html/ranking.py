@@ -23,17 +23,18 @@ def ranking_blocks(field: Field, *focus: str) -> list[PageBlock]:
     standings = field.standings
     listed = _leading(standings, MAX_ROWS, focus)
     bar = f", against a bar of {figures.plain(field.quality_bar)}" if field.quality_bar else ""
-    terms = [
+    objective = field.measure if field.objective == "quality" else field.objective
+    terms: Line = [
         f"{figures.counted(standings[0].n_items, 'case')}, scored from 0 to 1 with ",
         Verbatim(field.metric),
-        f" and ranked by {field.measure if field.objective == 'quality' else field.objective}{bar}.",
+        f" and ranked by {objective}{bar}.",
     ]
     return [
         Paragraph(terms),
+        Gallery([*_intervals(field, focus), *_costs(field, focus)]),
         _table(field, listed),
         *left_out(len(standings) - len(listed), "lower-ranked candidate"),
         Bullets([*_notes(field), *standing_notes(listed)]),
-        Gallery([*_intervals(field, focus), *_costs(field, focus)]),
     ]
 
 
@@ -90,9 +91,9 @@ def _intervals(field: Field, focus: tuple[str, ...]) -> Iterator[Figure]:
     shown = _leading(field.standings, _MAX_INTERVALS, focus)
     if not any(standing.n_graded for standing in shown):
         return
-    caption = "The mean and its 95% interval." + " The dashed line is the bar." * bool(
-        field.quality_bar
-    )
+    caption = "Each dot is a mean, and its line the 95% interval: where the true mean likely lies."
+    if field.quality_bar:
+        caption += " The dashed line is the bar."
     if len(shown) < len(field.standings):
         caption += f" {len(shown)} of {len(field.standings):,} candidates are drawn."
     title = field.measure.capitalize()

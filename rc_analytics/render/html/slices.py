@@ -22,16 +22,7 @@ def slice_blocks(comparison: Comparison) -> list[PageBlock]:
     slices = sorted(comparison.slices, key=lambda s: (s.verdict != "worse", s.difference or 0))
     if not slices:
         return []
-    numbers = [
-        "paired",
-        "before",
-        "after",
-        "change",
-        "interval",
-        "regressed",
-        "fixed",
-        "adjusted p",
-    ]
+    numbers = ["change", "interval", "before", "after", "cases", "regressed", "fixed", "adjusted p"]
     return [
         slices_found(sum(part.verdict == "worse" for part in slices), len(slices)),
         Gallery([change_figure(comparison, slices[:_MAX_DRAWN])]),
@@ -52,7 +43,7 @@ def change_figure(comparison: Comparison, slices: list[Slice]) -> Figure:
     ]
     caption = (
         f"The candidate minus the baseline, with its {comparison.confidence:.0%} interval."
-        " Grey could be chance."
+        " Left of the dashed line is worse. A grey change could be chance."
     )
     if len(slices) < len(comparison.slices):
         caption += f" The worst {len(slices)} slices are drawn."
@@ -69,11 +60,11 @@ def _row(part: Slice) -> list[Line]:
     return [
         [Verbatim(part.column, 40), ": ", slice_value(part)],
         part.verdict,
-        f"{part.paired:,}" + f" of {part.items:,}" * (part.paired < part.items),
-        figures.score(part.baseline_quality),
-        figures.score(part.candidate_quality),
         signed(part.difference),
         span(part),
+        figures.score(part.baseline_quality),
+        figures.score(part.candidate_quality),
+        f"{part.paired:,}" + f" of {part.items:,}" * (part.paired < part.items),
         f"{part.regressed:,}",
         f"{part.fixed:,}",
         p_value(part.adjusted_p_value),

@@ -1,5 +1,6 @@
 """The verdict, in words for someone who has to decide and has not seen the data."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from rc_analytics.analysis.comparison import Comparison
@@ -8,16 +9,18 @@ from rc_analytics.gate.decision import Decision
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
 from rc_analytics.render.comparison import notes, signed, span
-from rc_analytics.render.decision import issue_note
+from rc_analytics.render.decision import issue_note, measured
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim
 from rc_analytics.render.html.blocks import Summary, Tile
 from rc_analytics.render.html.findings import Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
 from rc_analytics.render.html.slices import slice_value
-from rc_analytics.render.lines import Pieces, explained, id_list
+from rc_analytics.render.lines import Pieces, explained, with_code
+from rc_analytics.render.reasons import REASONS
 
 _NAME_LENGTH = 60
-_SLICES_NAMED = 3
+_NAMED = 3
+"""How many failed rules, and how many worse slices, the verdict spells out."""
 
 
 def summarize(findings: Findings) -> Summary:
@@ -28,7 +31,7 @@ def summarize(findings: Findings) -> Summary:
         tone, headline = _by_policy(findings, findings.decision, tone)
     if tone == "good" and not findings.candidate.clears_bar:
         tone = "unsure"
-    sentences = [_unmet(findings.decision), [*opening, *_evidence(findings)], *_worse(findings)]
+    sentences = [*_unmet(findings.decision), [*opening, *_evidence(findings)], *_worse(findings)]
     blocks: list[Block] = [*map(Paragraph, sentences), Bullets(list(_cautions(findings)))]
     return Summary(tone, headline, blocks, list(_tiles(findings)))
 
@@ -86,13 +89,18 @@ def _by_policy(findings: Findings, decision: Decision, otherwise: Tone) -> tuple
     return "unsure" if otherwise in ("bad", "unsure") else "good", [name, " meets the policy"]
 
 
-def _unmet(decision: Decision | None) -> Pieces:
-    words: Pieces = []
-    for status, lead in (("fail", "Not met: "), ("indeterminate", "Could not be decided: ")):
-        rules = [] if decision is None else decision.rules
-        if ids := list(dict.fromkeys(rule.id for rule in rules if rule.status == status)):
-            words += [lead, *id_list(ids, len(ids)), ". "]
-    return words
+def _unmet(decision: Decision | None) -> Iterator[Line]:
+    rules = [] if decision is None else decision.rules
+    failed = [rule for rule in rules if rule.status == "fail"]
+    for rule in failed[:_NAMED]:
+        figure = "" if rule.observed is None else f" {measured(rule)}"
+        yield [Verbatim(rule.id), f" is not met.{figure}"]
+    if len(failed) > _NAMED:
+        yield f"In all, {len(failed):,} rules are not met."
+    undecided = Counter(rule.reason for rule in rules if rule.status == "indeterminate")
+    for reason, count in undecided.items():
+        why = with_code(REASONS.get(reason, reason))
+        yield [f"{figures.counted(count, 'rule')} could not be decided: ", *why, "."]
 
 
 def _evidence(findings: Findings) -> Pieces:
@@ -115,7 +123,7 @@ def _evidence(findings: Findings) -> Pieces:
 def _worse(findings: Findings) -> Iterator[Line]:
     slices = findings.comparison.slices if findings.comparison else []
     worse = sorted((s for s in slices if s.verdict == "worse"), key=lambda s: s.difference or 0)
-    for part in worse[:_SLICES_NAMED]:
+    for part in worse[:_NAMED]:
         yield [
             "Where ",
             Verbatim(part.column, _NAME_LENGTH),
@@ -159,7 +167,7 @@ def _tiles(findings: Findings) -> Iterator[Tile]:
 
 
 def _changes(c: Comparison) -> Iterator[Tile]:
-    yield Tile("Change on paired cases", signed(c.difference), f"{c.confidence:.0%}: {span(c)}")
+    yield Tile("Change", signed(c.difference), f"{c.confidence:.0%}: {span(c)}")
     yield Tile("Regressed cases", f"{c.regressed:,}", f"{c.fixed:,} fixed, of {c.paired:,} paired")
 
 
@@ -169,4 +177,7 @@ def _interval(standing: Standing) -> str:
 
 def _price(standing: Standing) -> str:
     each = standing.cost_per_answer_usd
-    return figures.dollars(None if each is None else each * PER_ANSWERS)
+    if each is None:
+        return figures.UNKNOWN
+    price = each * PER_ANSWERS
+    return f"${price:,.2f}" if price >= 0.1 else figures.dollars(price)
