@@ -54,6 +54,7 @@ _THEME = {
         "titlePadding": 8,
     },
 }
+_SNUG = {"zero": False, "nice": False, "padding": 10}
 _OWN_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
 
 
@@ -92,7 +93,7 @@ def interval_chart(estimates: Sequence[Estimate], title: str, mark: float | None
     """A row for each estimate, with a dashed line at `mark`."""
     data = [estimate.datum() | {"row": row} for row, estimate in enumerate(estimates)]
     row = {"field": "row", "type": "ordinal", "axis": None}
-    x = {"type": "quantitative", "title": title, "scale": {"zero": False, "padding": 8}}
+    x = {"type": "quantitative", "title": title, "scale": _SNUG}
     layers = [
         _layer(
             {"type": "rule", "strokeWidth": 2.5, "strokeCap": "round", "opacity": 0.55},
@@ -125,9 +126,12 @@ def cost_chart(offers: Sequence[Offer], cost_title: str, quality_title: str) -> 
         "type": "quantitative",
         "title": cost_title + " (log scale)" * is_log,
         "scale": {"type": "log"} if is_log else {"domain": [0, max(costs) * 1.15 or 1]},
-        "axis": {"format": "$,.3~r" if is_log or max(costs) < 0.05 else "$,.2f", "labelOverlap": "greedy"},
+        "axis": {
+            "format": "$,.3~r" if is_log or max(costs) < 0.05 else "$,.2f",
+            "labelOverlap": "greedy",
+        },
     }
-    y = {"type": "quantitative", "title": quality_title, "scale": {"zero": False, "padding": 10}}
+    y = {"type": "quantitative", "title": quality_title, "scale": _SNUG}
     at = {"x": x, "y": y | {"field": "value"}}
     frontier = {"type": "line", "strokeDash": [3, 3], "color": _FAINT, "strokeWidth": 1.25}
     ring = {"type": "point", "size": 190, "color": _INK, "strokeWidth": 1, "opacity": 1}

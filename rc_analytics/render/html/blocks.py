@@ -11,6 +11,14 @@ MAX_ROWS = 100
 MAX_COLUMNS = 30
 MAX_BULLETS = 20
 
+TONES: dict[str, Tone] = {
+    **dict.fromkeys(["pass", "better", "fixed", "WINNER"], "good"),
+    **dict.fromkeys(["fail", "worse", "regressed", "below bar"], "bad"),
+    **dict.fromkeys(["indeterminate", "excluded", "no scores"], "unsure"),
+    **dict.fromkeys(["inconclusive", "incumbent"], "plain"),
+}
+"""Our own words that are drawn as a coloured tag, wherever they stand alone."""
+
 
 @dataclass(frozen=True)
 class Figure:

@@ -20,6 +20,8 @@ from rc_analytics.gate.decision import Decision
 MAX_CASES = 300
 """Of each kind: regressed, excluded and fixed."""
 
+_UNLIKE = ("evaluator_hash_mismatch", "content_hash_mismatch")
+"""Refusals that, like flaws, are a finding. Any other is a mistake in the options."""
 _LABEL_BYTES = 100
 _SHARE_REPEATED = 0.8
 
@@ -123,7 +125,7 @@ def gather(
                 head.evidence, **sides, by=by, shared_items=shared, max_cases=limit
             )
         except InputError as error:
-            if error.code == "invalid_input":  # a mistake in the options, and no finding
+            if error.code not in {*_UNLIKE, *(flaw.code for flaw in (*head.flaws, *base.flaws))}:
                 raise
             refusal = Flaw(error.code, f"{error.place}: {error.problem}".removeprefix("compare: "))
         head = on_references_of(base, head)

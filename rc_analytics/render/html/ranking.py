@@ -74,7 +74,7 @@ def _notes(field: Field) -> Iterator[Line]:
         yield "No candidate clears the bar."
     unknown = sum(standing.cost_per_answer_usd is None for standing in field.standings)
     if unknown == len(field.standings):
-        yield "Cost is unknown, so it is not set against quality."
+        yield "Cost is unknown, so it is not charted."
     elif unknown:
         yield f"Cost is unknown for {figures.counted(unknown, 'candidate')}, and is not charted."
 
@@ -91,7 +91,7 @@ def _intervals(field: Field, focus: tuple[str, ...]) -> Iterator[Figure]:
     shown = _leading(field.standings, _MAX_INTERVALS, focus)
     if not any(standing.n_graded for standing in shown):
         return
-    caption = "Each dot is a mean, and its line the 95% interval: where the true mean likely lies."
+    caption = "Each mean, with the 95% interval in which the true one likely lies."
     if field.quality_bar:
         caption += " The dashed line is the bar."
     if len(shown) < len(field.standings):

@@ -2,13 +2,12 @@
 
 from rc_analytics.analysis.comparison import Comparison, Slice
 from rc_analytics.render import figures
-from rc_analytics.render.charts import Estimate, Tone, interval_chart
+from rc_analytics.render.charts import Estimate, interval_chart
 from rc_analytics.render.comparison import p_value, signed, span
 from rc_analytics.render.document import Line, Paragraph, Table, Verbatim
-from rc_analytics.render.html.blocks import MAX_ROWS, Figure, Gallery, PageBlock, left_out
+from rc_analytics.render.html.blocks import MAX_ROWS, TONES, Figure, Gallery, PageBlock, left_out
 
 _MAX_DRAWN = 15
-_TONES: dict[str, Tone] = {"worse": "bad", "better": "good", "inconclusive": "plain"}
 
 
 def slices_found(worse: int, tested: int) -> Paragraph:
@@ -36,9 +35,7 @@ def change_figure(comparison: Comparison, slices: list[Slice]) -> Figure:
     rows = {"All cases": comparison}.items()
     named = [(f"{s.column}: " * has_columns + str(slice_value(s)), s) for s in slices]
     estimates = [
-        Estimate(
-            name, part.difference, part.interval, _TONES[part.verdict], signed(part.difference)
-        )
+        Estimate(name, part.difference, part.interval, TONES[part.verdict], signed(part.difference))
         for name, part in (*rows, *named)
     ]
     caption = (

@@ -11,7 +11,7 @@ from rc_analytics.render.charts import Tone
 from rc_analytics.render.comparison import notes, signed, span
 from rc_analytics.render.decision import issue_note, measured
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim
-from rc_analytics.render.html.blocks import Summary, Tile
+from rc_analytics.render.html.blocks import TONES, Summary, Tile
 from rc_analytics.render.html.findings import Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
 from rc_analytics.render.html.slices import slice_value
@@ -21,6 +21,21 @@ from rc_analytics.render.reasons import REASONS
 _NAME_LENGTH = 60
 _NAMED = 3
 """How many failed rules, and how many worse slices, the verdict spells out."""
+
+_WORDS = {
+    "quality": {
+        "better": " is better than ",
+        "worse": " is worse than ",
+        "inconclusive": " is not clearly better or worse than ",
+        "less": "worse",
+    },
+    "agreement": {
+        "better": " agrees with the references more than ",
+        "worse": " agrees with the references less than ",
+        "inconclusive": " does not clearly agree with the references more or less than ",
+        "less": "less",
+    },
+}
 
 
 def summarize(findings: Findings) -> Summary:
@@ -47,21 +62,14 @@ def _against_baseline(findings: Findings) -> tuple[Tone, Pieces]:
     if findings.comparison is None:
         return "unsure", [head, " cannot be compared with ", rival]
     verdict, worse = findings.comparison.verdict, findings.slices_worse
-    slices = figures.counted(worse, "slice")
-    if verdict == "worse":
-        return "bad", [head, " is worse than ", rival]
-    if verdict == "better" and worse:
-        return "unsure", [head, " is better than ", rival, f" overall, but worse on {slices}"]
-    if verdict == "better":
-        return "good", [head, " is better than ", rival]
-    if worse:
-        return "bad", [
-            head,
-            " is worse than ",
-            rival,
-            f" on {slices}, and not clearly better overall",
-        ]
-    return "plain", [head, " is not clearly better or worse than ", rival]
+    words = _WORDS[findings.field.measure]
+    tone = TONES[verdict]
+    headline: Pieces = [head, words[verdict], rival]
+    if worse and verdict != "worse":
+        tone = "unsure" if verdict == "better" else "bad"
+        headline.append(f" overall, but {words['less']} on {figures.counted(worse, 'slice')}")
+    # To differ from another model's answers is not always a fault.
+    return "unsure" if tone == "bad" and findings.field.measure == "agreement" else tone, headline
 
 
 def _alone(findings: Findings) -> tuple[Tone, Pieces]:
@@ -93,8 +101,8 @@ def _unmet(decision: Decision | None) -> Iterator[Line]:
     rules = [] if decision is None else decision.rules
     failed = [rule for rule in rules if rule.status == "fail"]
     for rule in failed[:_NAMED]:
-        figure = "" if rule.observed is None else f" {measured(rule)}"
-        yield [Verbatim(rule.id), f" is not met.{figure}"]
+        figure = "" if rule.observed is None else f": {measured(rule)}"
+        yield [Verbatim(rule.id), f" is not met{figure}."]
     if len(failed) > _NAMED:
         yield f"In all, {len(failed):,} rules are not met."
     undecided = Counter(rule.reason for rule in rules if rule.status == "indeterminate")
@@ -113,8 +121,8 @@ def _evidence(findings: Findings) -> Pieces:
     if not c.paired:
         return ["No case has a score on both sides."]
     moved = (
-        f"On the same {figures.counted(c.paired, 'case')}, it did better on {c.fixed:,}"
-        f" and worse on {c.regressed:,}."
+        f"On the same {figures.counted(c.paired, 'case')}, it scored higher on {c.fixed:,}"
+        f" and lower on {c.regressed:,}."
     )
     is_chance = c.verdict == "inconclusive" and c.fixed != c.regressed and c.paired == c.items
     return [moved + " A difference of this size could be chance." * is_chance]
@@ -146,7 +154,7 @@ def _cautions(findings: Findings) -> Iterator[Line]:
         ]
     if own.n_errors:
         errors = figures.counted(own.n_errors, "case")
-        yield [_name(own), f" gave an error or no output on {errors}, each counted as a miss."]
+        yield [_name(own), f" gave an error or no output on {errors}. That counts as a miss."]
     if findings.comparison:
         yield from notes(findings.comparison)
     elif own.ungraded_count:
@@ -167,7 +175,8 @@ def _tiles(findings: Findings) -> Iterator[Tile]:
 
 
 def _changes(c: Comparison) -> Iterator[Tile]:
-    yield Tile("Change", signed(c.difference), f"{c.confidence:.0%}: {span(c)}")
+    title = "Change" if c.paired == c.items else f"Change on {figures.counted(c.paired, 'pair')}"
+    yield Tile(title, signed(c.difference), f"{c.confidence:.0%}: {span(c)}")
     yield Tile("Regressed cases", f"{c.regressed:,}", f"{c.fixed:,} fixed, of {c.paired:,} paired")
 
 

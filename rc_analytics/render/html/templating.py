@@ -8,17 +8,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rc_analytics.render.charts import Tone
 from rc_analytics.render.document import Verbatim, pieces, plain, visible
-from rc_analytics.render.html.blocks import PageBlock, bounded
-
-TONES: dict[str, Tone] = {
-    **dict.fromkeys(["pass", "better", "fixed", "WINNER"], "good"),
-    **dict.fromkeys(["fail", "worse", "regressed", "below bar"], "bad"),
-    **dict.fromkeys(["indeterminate", "excluded", "no scores"], "unsure"),
-    **dict.fromkeys(["inconclusive", "incumbent"], "plain"),
-}
-"""Our own words that are drawn as a coloured tag, wherever they stand alone."""
+from rc_analytics.render.html.blocks import TONES, PageBlock, bounded
 
 
 def render(template: str, **values: Any) -> str:

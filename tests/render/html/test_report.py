@@ -1,0 +1,234 @@
+import json
+import re
+
+import polars as pl
+import pytest
+from pytest import param
+
+import rc_analytics as rc
+from tests.support import policy, scored
+
+
+def answers(right, total=40):
+    return ["a"] * right + ["b"] * (total - right)
+
+
+def run(candidates, **options):
+    return scored(["a"] * 40, candidates, **options)
+
+
+@pytest.mark.parametrize(
+    ("candidates", "options", "headline", "tone"),
+    [
+        param({"old": 20, "new": 40}, {}, "new is better than old", "good", id="winner"),
+        param({"old": 40, "x": 5, "y": 20}, {}, "y is worse than old", "bad", id="best-challenger"),
+        param(
+            {"old": 30, "new": 31},
+            {},
+            "new is not clearly better or worse than old",
+            "plain",
+            id="one-case-is-noise",
+        ),
+        param({"only": 30}, {}, "only scores 0.750", "plain", id="alone"),
+        param(
+            {"old": 20, "new": 40},
+            {"candidate": "old"},
+            "old is worse than new",
+            "bad",
+            id="the-incumbent-meets-its-challenger",
+        ),
+        param(
+            {"old": 20, "new": 40},
+            {"baseline_candidate": "new"},
+            "old is worse than new",
+            "bad",
+            id="never-against-itself",
+        ),
+    ],
+)
+def test_the_verdict_needs_no_options(report, candidates, options, headline, tone):
+    page = report(run({name: answers(n) for name, n in candidates.items()}), **options)
+    assert (page.headline, page.tone) == (headline, tone)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "headline", "tone", "why"),
+    [
+        ("v2", "v2 meets the policy", "good", "higher on 3 and lower on 1"),
+        ("v3", "v3 fails the policy", "bad", "quality.minimum is not met: observed 0.675"),
+        (
+            "v4",
+            "The evidence does not show that v4 meets the policy",
+            "unsure",
+            "2 rules could not be decided: some items have no score",
+        ),
+    ],
+)
+def test_a_policy_leads(report, quickstart, quickstart_policy, candidate, headline, tone, why):
+    page = report(quickstart, candidate=candidate, policy=quickstart_policy)
+    assert (page.headline, page.tone) == (headline, tone)
+    assert why in page.verdict
+
+
+@pytest.mark.parametrize(
+    ("candidates", "bar", "options", "words"),
+    [
+        param({"old": 5, "new": 25}, 0.9, {}, "does not clear the quality bar", id="below-the-bar"),
+        param(
+            {"old": 40, "new": 25},
+            0,
+            {"policy": policy(quality={"minimum": 0.5})},
+            "new is worse than old",
+            id="a-lax-policy",
+        ),
+    ],
+)
+def test_good_news_with_a_catch_is_not_green(report, candidates, bar, options, words):
+    page = report(run({k: answers(n) for k, n in candidates.items()}, quality_bar=bar), **options)
+    assert page.tone == "unsure"
+    assert words in page.verdict
+
+
+def test_the_quickstart_has_every_section_in_order(report, quickstart):
+    page = report(quickstart)
+    assert page.sections == [
+        *("ranking", "slices", "confusion", "configuration", "changed-cases", "method")
+    ]
+    assert "v2 winner 0.925 0.801 to 0.974 40/40" in page.section("ranking")  # Wilson, 37 of 40
+    assert page.source.count("<svg") == 3
+    assert "<del>billing</del>" in page.source
+    assert "<ins>technical</ins>" in page.source
+    assert page.source == report(quickstart).source
+
+
+def test_only_the_frontier_is_ringed(report):
+    def priced(right, cost):
+        return [{"output": output, "cost_usd": cost} for output in answers(right)]
+
+    candidates = {"cheap": priced(20, 1), "best": priced(40, 3), "beaten": priced(10, 2)}
+    page = report(run(candidates | {"unpriced": answers(30)}))
+    rings = re.findall(r'<path transform="translate\(([\d.]+),[^>]*stroke="#1b2230"', page.source)
+    cheap, best = sorted(map(float, rings))
+    assert best / cheap == pytest.approx(3)
+    assert "Cost is unknown for 1 candidate" in page.section("ranking")
+
+
+def test_the_matrix_keeps_near_misses_strays_and_errors_apart(report):
+    outputs = ["cat", "Cat", "dog", "dog", "bird", {"error": "timeout"}]
+    strict = {"name": pl.col("output") == pl.col("reference"), "label": "strict"}
+    page = report(scored(["cat"] * 3 + ["dog"] * 3, {"m": outputs}, metric=strict))
+    assert "cat dog near miss other no answer" in page.section("confusion")
+    rows = re.findall(r'<th scope="row">.*?</tr>', page.source, re.DOTALL)
+    assert [re.findall(r">(\d*)</td>", row) for row in rows] == [
+        ["1", "1", "1", "", ""],
+        ["", "1", "", "1", "1"],
+    ]
+
+
+def test_free_text_has_no_matrix(report):
+    texts = [f"summary {n}" for n in range(10)]
+    assert "confusion" not in report(scored(texts, {"m": texts})).sections
+
+
+def test_a_candidate_that_mostly_fails_is_not_called_better(report):
+    page = report(run({"old": answers(0), "new": ["a"] * 2 + [{"error": "boom"}] * 38}))
+    assert page.tone != "good"
+    assert "new gave an error or no output on 38 cases" in page.verdict
+    assert "Cause boom" in page.section("changed-cases")
+
+
+@pytest.mark.parametrize("names", [["m"], ["m", "n"]])
+def test_no_score_is_not_a_zero(report, names):
+    page = report(
+        scored([None, None], dict.fromkeys(names, ("a", "b")), columns={"input": [*"xy"]})
+    )
+    assert page.tone != "good"
+    assert "Quality n/a" in page.text()
+    assert "Cost per 1,000 answers unknown" in page.text()
+    assert "0.000" not in page.text()
+
+
+@pytest.mark.parametrize("receipts", [True, False])
+def test_a_model_s_references_give_agreement(report, receipts):
+    candidates = {"old": answers(40), "new": answers(20)}
+    evidence = scored([None] * 40, candidates, reference_candidate="old")
+    page = report(evidence, receipts=receipts)
+    assert page.headline == "new agrees with the references less than old"
+    assert "agreement, not accuracy" in page.verdict
+    assert "quality" not in page.text().lower()
+
+
+@pytest.mark.parametrize(
+    ("names", "headline"),
+    [
+        (["m"], "The evidence for m cannot be trusted"),
+        (["m", "n"], "n cannot be compared with m"),
+    ],
+)
+def test_edited_evidence_gets_no_verdict(report, tmp_path, names, headline):
+    path = tmp_path / "run.json"
+    run(dict.fromkeys(names, answers(20)), evidence_json=path)
+    path.write_text(re.sub(r'"output": ?"b"', '"output":"a"', path.read_text()))
+    page = report(path)
+    assert (page.headline, page.tone) == (headline, "unsure")
+    assert "has a flaw" in page.verdict
+
+
+def test_a_baseline_elsewhere_is_matched_by_id(report):
+    before = run({"other": answers(40), "app": answers(10)})
+    page = report(run({"app": answers(35)}), baseline=before)
+    assert page.headline == "app is better than its baseline"
+    assert "baseline 0.250" in page.text()
+
+
+def test_other_items_are_compared_only_where_the_policy_says_so(report):
+    before, after = scored(["a"] * 30, {"app": answers(5, 30)}), run({"app": answers(40)})
+    refused = report(after, baseline=before)
+    assert refused.headline == "app cannot be compared with its baseline"
+    assert "10 only in the candidate" in refused.verdict
+    rules = policy(compare_on="shared_items", quality={"maximum_regression": 0})
+    assert "On the same 30 cases" in report(after, baseline=before, policy=rules).verdict
+
+
+def test_bbh_is_better_overall_and_worse_at_sorting(report, outside):
+    bbh = outside / "real" / "bbh"
+    page = report(rc.score(bbh / "items.csv", bbh / "outputs.jsonl", metric="exact_match"))
+    assert page.headline == "cot is better than direct overall, but worse on 1 slice"
+    assert "word_sorting, quality fell from 0.504 to 0.404" in page.verdict
+    assert "worse -0.1000 -0.1625 to -0.0389 0.504 0.404 250 44 19" in page.section("slices")
+
+
+def test_the_command_forwards_every_option(rca, here, report, quickstart, quickstart_policy):
+    quickstart.save("run")
+    flags = "--candidate-id v3 --baseline run --baseline-candidate-id v2 --by channel".split()
+    options = {"candidate": "v3", "baseline_candidate": "v2", "by": "channel"}
+    for extra in ([], ["--no-receipts"]):
+        done = rca(
+            "report", "run", "--html", "r.html", "--policy", quickstart_policy, *flags, *extra
+        )
+        assert done.code == 0
+        page = report(quickstart, policy=quickstart_policy, receipts=not extra, **options)
+        assert (here / "r.html").read_text("utf-8") == page.source
+        assert "of 2 slices" in page.section("slices")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("two --html two/manifest.json", "would overlap"),
+        ("two --html policy.json --policy policy.json", "would overlap"),
+        ("one --baseline two --html two/manifest.json", "would overlap"),
+        ("two --html r.html --candidate-id nobody", "there is no candidate 'nobody'"),
+        ("two --html r.html --by nothing", "nothing"),
+        ("one --html r.html --by input", "slices compare two candidates"),
+        ("absent --html r.html", "cannot be read"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(rca, here, arguments, message):
+    run({"m": answers(1)}, evidence="one")
+    run({"m": answers(1), "n": answers(2)}, evidence="two")
+    (here / "policy.json").write_text(json.dumps(policy(minimum_items=1)))
+    before = {path: path.read_bytes() for path in here.rglob("*.*")}
+    done = rca("report", *arguments.split())
+    assert (done.code, message in done.err) == (1, True)
+    assert {path: path.read_bytes() for path in here.rglob("*.*")} == before
