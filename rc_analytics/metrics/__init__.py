@@ -90,7 +90,7 @@ def choose(
 
 def current_scorer(signature: Signature) -> Scorer | None:
     """Today's scorer for a stored signature, or None if its scores must be taken as stored."""
-    metric = METRICS.get(signature.metric or signature.name)
+    metric: Metric | None = METRICS.get(signature.metric or signature.name)
     if metric is None or not metric.repeatable or metric.version < signature.version:
         return None
     if metric.version == signature.version and metric.code != signature.code:

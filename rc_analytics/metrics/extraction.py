@@ -50,7 +50,7 @@ def last_match(text: pl.Expr, pattern: str) -> pl.Expr:
 # Digits with all that joins them, so that no part of `1,5`, `3:30` or `1/2` is taken for the whole.
 _DIGITS = r"[0-9]+(?:[.,:/][0-9]+)*(?:[eE][-+]?[0-9]+)?"
 # After a letter, digit or bracket, as in `16-3`, a hyphen is no sign.
-_LAST_NUMBER = rf"(?:[0-9A-Za-z)\]]-|\p{{L}}\.|\.\.|^|[^0-9])??(-?\\?\p{{Sc}}?-?\.?{_DIGITS})$"
+_LAST_NUMBER = rf"(?:[0-9A-Za-z)\]]-|\p{{L}}\.+|\.\.+|^|[^0-9])??(-?\\?\p{{Sc}}?-?\.?{_DIGITS})$"
 
 
 def number(text: pl.Expr) -> pl.Expr:
@@ -72,7 +72,8 @@ _CUE = rf"(?i:(?:{_SUBJECT})[*_\"]*(?: is| would be)?|答案[是为]?)"
 _ANNOUNCED = (
     rf"{_CUE}[\s*_]*[:=\uff1a-]?{_OPEN}(?i:option |choice )?{_OPEN}("
     rf"[A-J]{_CLOSE}*(?:,| or| and|/) ?{_OPEN}[A-J]\b"  # a hedge, which is thrown out below
-    rf"|[B-HJ](?-u:\b)|[AI](?: because| since| as|[^\w\s'\u2019]|[ \t]*(?:\n|$))"
+    rf"|[B-HJ](?:[\W_\p{{Han}}]|$)"
+    rf"|[AI](?: (?:because|since|as) |[_\p{{Han}}]|[^\w\s'\u2019]|[ \t]*(?:\n|$))"
     rf"|[a-j](?:{_CLOSE}|\.?[ \t]*(?:\n|$)))"
 )
 
@@ -110,8 +111,8 @@ def json_value(text: pl.Expr) -> pl.Expr:
 
 
 _FENCE = re.compile(r"```(?i:json)?(.*?)```", re.DOTALL)
-_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
-_scan = json.JSONDecoder(parse_int=str).raw_decode
+_START = re.compile(r"""\{\s*(?:["'}]|\w+:)|\[\s*[-\d"\[\]{tfn]""")
+_scan = json.JSONDecoder(parse_int=str, parse_constant=int).raw_decode  # `int` refuses NaN
 
 
 def _json_in(text: str) -> str | None:

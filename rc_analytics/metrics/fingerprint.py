@@ -2,14 +2,16 @@
 
 It covers the compiled code and what that reaches: defaults, closed-over values, globals and the
 user's other functions. It leaves out names of files, line numbers and comments. An installed
-library is known only by name.
+library is known only by name, unless the metric itself is part of it.
 """
 
 import hashlib
+import logging
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -17,81 +19,108 @@ from typing import Any
 
 import polars as pl
 
-MAX_DEPTH = 24
+MAX_DEPTH = 48
 
-_INSTALLED = re.compile(
-    rf"[/\\](?:site|dist)-packages[/\\]|^{re.escape(sysconfig.get_path('stdlib'))}"
-)
+_STANDARD = re.escape(sysconfig.get_path("stdlib"))
+_INSTALLED = re.compile(rf"[/\\](?:site|dist)-packages[/\\]|^{_STANDARD}")
 
 
 def fingerprint(subject: object) -> str:
     digest = hashlib.sha256()
-    for piece in _pieces(subject, {}, 0):
+    for piece in _Walk(subject).pieces(subject, 0):
         digest.update(piece.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()[:16]
 
 
-def _pieces(value: Any, seen: dict[int, object], depth: int) -> Iterator[str]:
-    yield type(value).__name__
-    if value is None or isinstance(value, str | bytes | int | float | complex | range | PurePath):
-        yield repr(value)
-    elif depth < MAX_DEPTH and id(value) not in seen:
-        if not isinstance(value, tuple | frozenset):  # whether equal ones are shared is chance
-            seen[id(value)] = value
-        for part in _parts(value):
-            yield from _pieces(part, seen, depth + 1)
-        yield "end"
+class _Walk:
+    def __init__(self, subject: object) -> None:
+        home = getattr(getattr(subject, "func", subject), "__module__", None) or ""
+        self._packages = {"__main__", home.partition(".")[0]}
+        self._seen: dict[int, tuple[int, object]] = {}  # holding a value keeps its id its own
+
+    def pieces(self, value: Any, depth: int) -> Iterator[str]:
+        yield type(value).__name__
+        if value is None or isinstance(value, str | bytes | int | float | range | PurePath):
+            yield repr(value)
+        elif id(value) in self._seen:
+            yield f"again {self._seen[id(value)][0]}"
+        elif depth < MAX_DEPTH:
+            if not isinstance(value, tuple | frozenset):  # whether equal ones are shared is chance
+                self._seen[id(value)] = len(self._seen), value
+            for part in self._parts(value):
+                yield from self.pieces(part, depth + 1)
+            yield "end"
+
+    def _parts(self, value: Any) -> list[Any]:
+        """What decides how a value behaves."""
+        match value:
+            case list() | tuple():
+                return list(value)
+            case set() | frozenset():
+                return sorted(value, key=repr)
+            case Mapping():
+                return list(value.items())
+            case re.Pattern():
+                return [value.pattern, value.flags]
+            case pl.Expr():
+                return [value.meta.serialize()]
+            case pl.DataFrame() | pl.Series():
+                return [value.to_init_repr(len(value))]
+            case CodeType():
+                return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+            case MethodType():
+                return [value.__func__, value.__self__]
+            case partial():
+                return [value.func, value.args, value.keywords]
+            case staticmethod() | classmethod():
+                return [value.__func__]
+            case property():
+                return [value.fget]
+            case logging.Logger():
+                return []
+            case ModuleType():
+                return [value.__name__]
+            case FunctionType():
+                return self._function_parts(value)
+            case type() if not self._is_own(value.__module__):
+                return [value.__module__, value.__qualname__]
+            case type():
+                return [value.__bases__, *(m for m in vars(value).items() if _is_behaviour(m[0]))]
+        if hasattr(value, "tobytes"):  # an array
+            return [value.tobytes()]
+        with suppress(TypeError):  # an object of an extension module has no state to give
+            if state := object.__getstate__(value):
+                return [type(value), state]
+        return [
+            type(value),
+            getattr(value, "__dict__", None),
+            re.sub(r" at 0x\w+", "", repr(value)),
+        ]
+
+    def _function_parts(self, function: FunctionType) -> list[Any]:
+        cells = _closed_over(function)
+        if not self._is_own(function.__globals__.get("__name__")):
+            return [function.__module__, function.__qualname__, cells]
+        names = list(dict.fromkeys(_names(function.__code__)))
+        used = [function.__globals__[name] for name in names if name in function.__globals__]
+        modules = [one for one in (*used, *cells) if isinstance(one, ModuleType)]
+        own = [vars(module) for module in modules if self._is_own(module.__name__)]
+        used += [members[name] for members in own for name in names if name in members]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+
+    def _is_own(self, module: str | None) -> bool:
+        if module not in sys.modules or module.partition(".")[0] in self._packages:
+            return True
+        file = getattr(sys.modules[module], "__file__", None)
+        return file is not None and not _INSTALLED.search(file)
 
 
-def _parts(value: Any) -> list[Any]:
-    """What decides how a value behaves."""
-    match value:
-        case list() | tuple():
-            return list(value)
-        case set() | frozenset():
-            return sorted(map(fingerprint, value))
-        case Mapping():
-            return list(value.items())
-        case re.Pattern():
-            return [value.pattern, value.flags]
-        case pl.Expr():
-            return [value.meta.serialize()]
-        case pl.DataFrame() | pl.Series():
-            return [value.to_init_repr(len(value))]
-        case CodeType():
-            return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
-        case MethodType():
-            return [value.__func__, value.__self__]
-        case partial():
-            return [value.func, value.args, value.keywords]
-        case ModuleType():
-            return [value.__name__]
-        case FunctionType():
-            return _function_parts(value)
-        case type() if _is_own(sys.modules.get(value.__module__)):
-            members = vars(value).items()
-            return [value.__bases__, *(m for m in members if not _is_bookkeeping(m[0]))]
-        case type():
-            return [value.__module__, value.__qualname__]
-        case staticmethod() | classmethod():
-            return [value.__func__]
-        case property():
-            return [value.fget]
-    if hasattr(value, "tobytes"):  # an array
-        return [value.tobytes()]
-    state = getattr(value, "__dict__", None)
-    return [type(value), state or re.sub(r" at 0x\w+", "", repr(value))]
-
-
-def _function_parts(function: FunctionType) -> list[Any]:
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    if _INSTALLED.search(function.__code__.co_filename):
-        return [function.__module__, function.__qualname__, cells]
-    names = list(dict.fromkeys(_names(function.__code__)))
-    used = [function.__globals__[name] for name in names if name in function.__globals__]
-    modules = [vars(one) for one in (*used, *cells) if isinstance(one, ModuleType) and _is_own(one)]
-    used += [members[name] for members in modules for name in names if name in members]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+def _closed_over(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            values.append(cell.cell_contents)
+    return values
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -101,10 +130,5 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _is_own(module: ModuleType | None) -> bool:
-    file = getattr(module, "__file__", None)
-    return not _INSTALLED.search(file) if file else module is None or module.__name__ == "__main__"
-
-
-def _is_bookkeeping(name: str) -> bool:
-    return name.startswith(("__", "_abc")) and name not in ("__call__", "__init__")
+def _is_behaviour(member: str) -> bool:
+    return member in ("__call__", "__init__") or not member.startswith(("__", "_abc"))

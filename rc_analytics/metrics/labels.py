@@ -30,7 +30,7 @@ def contains(
 
     def grade(got: pl.Series, wanted: pl.Series) -> pl.DataFrame:
         reason = pl.when(wanted.is_in(["", "  "])).then(pl.lit(UNUSABLE_REFERENCE))
-        return pl.select(score=got.str.contains(wanted, literal=True), reason=reason)
+        return pl.select(score=got.str.contains(pl.lit(wanted), literal=True), reason=reason)
 
     return batched(grade, prepared(output), prepared(reference), reason=pl.String)
 
@@ -42,7 +42,7 @@ def regex(output: pl.Expr, reference: pl.Expr, *, pattern: str | None = None) ->
         return trimmed(output).str.contains(pattern)
 
     def grade(got: pl.Series, patterns: pl.Series) -> pl.DataFrame:
-        found = got.str.contains(patterns, strict=False)
+        found = got.str.contains(pl.lit(patterns), strict=False)
         reason = pl.when(found.is_null() | (patterns == "")).then(pl.lit(UNUSABLE_REFERENCE))
         return pl.select(score=found, reason=reason)
 

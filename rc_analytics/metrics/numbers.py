@@ -11,7 +11,7 @@ from rc_analytics.metrics.metric import Metric, batched, why_ungraded
 Tolerance = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 
 # Signs, spacing and markup that say nothing about the value.
-_DRESSING = r"^[\s*`]+|\\?\p{Sc} ?|[\s*`]*(?:\\?%)?\.?[\s*`]*$"
+_DRESSING = r"^[\s*`]*([-+]?)(?:\\?\p{Sc} ?)?|[\s*`]*(?:\\?[%\p{Sc}])?[*`]*[.\u3002]?[\s*`]*$"
 _WHOLE = r"[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 _NUMBER = rf"^[-+]?(?:(?:(?:{_WHOLE})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+/[0-9]+)$"
 _CANONICAL = r"^(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9])$"
@@ -52,7 +52,7 @@ def numeric(
 def canonical(texts: pl.Series) -> pl.Series:
     """Each number in one spelling. Null for any other text, `1,5` and `1.000,50` among them."""
     rows = (~texts.str.contains(_CANONICAL)).arg_true()
-    bare = texts[rows].str.replace_many(SPELLINGS).str.replace_all(_DRESSING, "")
+    bare = texts[rows].str.replace_many(SPELLINGS).str.replace_all(_DRESSING, "${1}")
     plain = (
         bare.set(~bare.str.contains(_NUMBER), None)
         .str.to_lowercase()

@@ -16,7 +16,7 @@ from rc_analytics.metrics.processes import in_chunks
 from rc_analytics.metrics.text import trimmed
 from rc_analytics.metrics.tokens import UNSPACED, spaced
 
-_FIELDS = pl.Schema({"score": pl.Float64, "counts": pl.List(pl.Int32)})
+_FIELDS = pl.Schema({"score": pl.Float64(), "counts": pl.List(pl.Int32)})
 
 
 def bleu(

@@ -8,7 +8,7 @@ from rc_analytics.evidence.ranking import Standing
 from rc_analytics.metrics.metric import NO_ANSWER
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import explained, with_code
+from rc_analytics.render.lines import Pieces, explained, with_code
 
 
 def ranking_report(evidence: Evidence) -> list[Block]:
@@ -59,7 +59,9 @@ def agreement_note(evidence: Evidence) -> Line | None:
     if source == "labels":
         return None
     first = Verbatim(next(iter(evidence.roster)))
-    origin = ["the outputs of ", first] if source == "incumbent" else ["from ", Verbatim(source)]
+    origin: Pieces = (
+        ["the outputs of ", first] if source == "incumbent" else ["from ", Verbatim(source)]
+    )
     return ["These scores are agreement, not accuracy: the references are ", *origin, "."]
 
 
@@ -90,7 +92,9 @@ def _interval(standing: Standing) -> str:
 
 def _further_metric(name: str, standing: Standing) -> str:
     value = standing.metrics[name]
-    return figures.score(value) if value is None or value <= 1 else f"{value:.2f}"
+    if value is None or not name.startswith("corpus_"):
+        return figures.score(value)
+    return f"{value:.4f}" if value < 2 else f"{value:.2f}"  # a rate, or a figure out of 100
 
 
 def _savings(standing: Standing) -> str:
@@ -118,5 +122,5 @@ def _notes(evidence: Evidence) -> Iterator[Line]:
         yield "No candidate clears the bar."
     yield from standing_notes(standings)
     for flaw in evidence.manifest.flaws:
-        whose = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
+        whose: Pieces = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
         yield [*whose, *explained(flaw.code, flaw.detail)]

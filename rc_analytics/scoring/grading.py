@@ -174,6 +174,7 @@ def _best(rows: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
     listed = rows.with_columns(reference=_references(rows)).drop(REFERENCES).with_row_index(_CASE)
     pairs = listed.explode("reference")
     fields = _fields(pairs, scorer).with_columns(pairs[_CASE])
+    merit: pl.Expr
     merit = pl.when(_REASON.is_null()).then(_SCORE).when(~_REASON.is_in(LEFT_OUT)).then(-1.0)
     if "refusal" in fields.columns:
         merit = pl.when(pl.col("refusal").is_null()).then(merit).otherwise(2.0)
