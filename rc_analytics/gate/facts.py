@@ -5,7 +5,7 @@ A figure is computed only if a rule asks for it, and then for every slice at onc
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal, TypeVar
 
 import polars as pl
@@ -33,6 +33,17 @@ class Totals:
     graded: int
     worst_sum: float
     best_sum: float
+
+    @staticmethod
+    @cache
+    def aggregates(column: str) -> dict[str, pl.Expr]:
+        return {
+            "items": pl.len(),
+            "errors": pl.col("error").sum(),
+            "graded": pl.col(f"{column}_graded").sum(),
+            "worst_sum": exact_sum(pl.col(f"{column}_worst")),
+            "best_sum": exact_sum(pl.col(f"{column}_best")),
+        }
 
     @property
     def ungraded(self) -> int:
@@ -169,16 +180,8 @@ class Facts:
 
     def totals(self, column: str = "quality", role: Role = "candidate") -> Totals:
         role = role if self.grouping.lineup.has_baseline else "candidate"
-        figures = self._figures(
-            ("totals", column, role),
-            lambda: self.grouping.scores(role),
-            items=pl.len(),
-            errors=pl.col("error").sum(),
-            graded=pl.col(f"{column}_graded").sum(),
-            worst_sum=exact_sum(pl.col(f"{column}_worst")),
-            best_sum=exact_sum(pl.col(f"{column}_best")),
-        )
-        return Totals(**figures)
+        rows, sums = partial(self.grouping.scores, role), Totals.aggregates(column)
+        return Totals(**self._figures(("totals", column, role), rows, **sums))
 
     def paired(self, column: str) -> int:
         """How many items have a score on both sides."""
