@@ -222,6 +222,10 @@ class Requirements(ItemRules, frozen=True):
     metric: (
         Annotated[NonBlank | MetricPin, _says("The quality metric that it must have.")] | UnsetType
     ) = UNSET
+    dataset: (
+        Annotated[NonBlank, _says("Its items' fingerprint, which a failed check shows.")]
+        | UnsetType
+    ) = UNSET
     require_known_config: (
         Annotated[bool, _says("The candidate must declare its configuration.")] | UnsetType
     ) = UNSET

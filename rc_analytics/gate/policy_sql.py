@@ -10,7 +10,7 @@ from rc_analytics.analysis.pairing import Ids, Run
 from rc_analytics.engines import literal
 from rc_analytics.errors import InputError, listing
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.functions import define_functions
+from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.measures import ANSWERED
 from rc_analytics.evidence.queries import Query
 from rc_analytics.evidence.session import TABLES, Confinement, Views, session, stacked, views_of
@@ -37,7 +37,9 @@ def matching_ids(evidence: Evidence, condition: str, place: str) -> pl.Series:
     query = Query(f"select item_id from items where (\n{condition}\n)")
     views = {"items": views_of(evidence)["items"]}
     try:
-        with session(views, Confinement(evidence.files("items"))) as database:
+        with session(
+            views, Confinement(evidence.files("items"), rows=evidence.item_count)
+        ) as database:
             return database.frame(query, {}).to_series()
     except InputError as error:
         fix = (
@@ -79,10 +81,9 @@ def _rows(query: Query, written: SqlRule, runs: dict[Role, Run]) -> pl.DataFrame
     offered |= {role: run.candidate.candidate_id for role, run in runs.items()}
     views = {str(role): _views(run, query) for role, run in runs.items()}
     tables = stacked(views) if len(runs) > 1 or query.mentions("run") else views["candidate"]
-    evidences = {str(role): run.evidence for role, run in runs.items()}
-    files = [path for one in evidences.values() for table in TABLES for path in one.files(table)]
+    files = [path for run in runs.values() for t in TABLES for path in run.evidence.files(t)]
     with session(tables, Confinement(files)) as database:
-        define_functions(database.connection, evidences, query)
+        define_text_functions(database.connection, query)
         filled = replace(query, defaults={**query.defaults, **offered})
         return database.frame(filled, written.parameters, MAX_ROWS + 1)
 

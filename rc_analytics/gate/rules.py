@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from rc_analytics.analysis.pairing import Ids
+from rc_analytics.engines import identifier
 from rc_analytics.errors import quoted
 from rc_analytics.evidence.measures import percentile
 from rc_analytics.gate import score_rules
@@ -30,6 +31,16 @@ def _metric(facts: Facts, ask: Ask) -> Measurement:
     pin = MetricPin(ask.setting) if isinstance(ask.setting, str) else ask.setting
     holds = pin.name in (found.name, found.metric) and pin.options.items() <= found.options.items()
     return _pinned(holds, str(found), str(Signature(pin.name, pin.options)))
+
+
+def _dataset(facts: Facts, ask: Ask) -> Measurement:
+    """A fingerprint that neither the order of the items nor the evidence's format can change."""
+    evidence = facts.run().evidence
+    read = map(identifier, sorted(evidence.manifest.identity_columns))
+    content = ", ".join(["item_id", "coalesce(input, '')", "reference", *read])
+    digest = f"('0x' || left(sha256(json_array({content})::text), 16))::ubigint"
+    found = f"items-{evidence.sql(f'select bit_xor({digest}) from items').item():016x}"
+    return _pinned(found == ask.setting, quoted(found), quoted(ask.setting))
 
 
 def _pinned(holds: bool, found: str, wanted: str) -> Measurement:
@@ -142,6 +153,7 @@ def _none(setting: object) -> int:
 RULES = (
     Rule("experiment_id", _experiment, "boolean", "minimum", threshold=_true),
     Rule("metric", _metric, "boolean", "minimum", threshold=_true),
+    Rule("dataset", _dataset, "boolean", "minimum", threshold=_true),
     Rule("minimum_items", _items, "items", "minimum"),
     Rule("maximum_error_rate", _error_rate, "fraction", "maximum"),
     Rule("maximum_ungraded_rate", _ungraded_rate, "fraction", "maximum"),

@@ -1,6 +1,7 @@
 """Which items and which run a policy is about: slices, shared items and pins."""
 
 import json
+from hashlib import sha256
 
 import polars as pl
 import pytest
@@ -235,3 +236,14 @@ def test_a_policy_can_pin_its_run(pin, status):
         ["a"], {"a": ["a"]}, metric=[{"name": "wer", "normalize": "none"}, "exact_match"]
     )
     assert rc.check(evidence, policy(**pin)).status == status
+
+
+def test_a_policy_can_pin_its_items_in_any_order_and_format(here):
+    rows = ['["i0","","é"]', '["i1","","b"]']
+    first, second = (int(sha256(row.encode()).hexdigest()[:16], 16) for row in rows)
+    pinned = policy(dataset=f"items-{first ^ second:016x}")
+    evidence = scored(["é", "b"], {"a": ["x", "y"]})
+    rc.write_evidence_json(evidence, "run.json")
+    turned = scored(["b", "é"], {"a": ["x", "y"]}, columns={"item_id": ["i1", "i0"]})
+    assert all(rc.check(same, pinned) for same in (evidence, "run.json", turned))
+    assert rc.check(scored(["é", "c"], {"a": ["x", "y"]}), pinned).status == "fail"

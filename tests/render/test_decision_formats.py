@@ -149,6 +149,7 @@ def test_agreement_is_never_called_accuracy():
         to_markdown(report),
         decision_junit(decision),
         repr(decision),
+        decision._repr_html_(),
     ):
         assert "agreement, not accuracy" in text
 
