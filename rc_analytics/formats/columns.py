@@ -1,6 +1,8 @@
 """Tables whose columns have the user's own names."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -64,7 +66,12 @@ class Mapper:
                 )
                 if is_headless or path in ids:
                     raise _no_column(path, rows, source)
-            yield self._renamed(rows, found, source)
+            renamed = self._renamed(rows, found, source)
+            ours = {column.name for column in self._table.match(renamed.columns).values()}
+            for name in (name for name in self._optional if name not in ours):
+                for path in self._paths.get(name, ()):
+                    raise _no_column(path, rows, source)
+            yield renamed
             last = rows
         if unseen and last is not None:
             raise _no_column(next(iter(unseen)), last, source)
@@ -87,6 +94,19 @@ class Mapper:
         taken = [*ours, *[REFERENCES] * ("reference" in ours)]
         names = set_aside(others, taken, f"{self._table.name.removesuffix('s')}_")
         return pl.DataFrame(ours | {names[name]: column for name, column in others.items()})
+
+
+@contextmanager
+def naming(columns: Columns) -> Iterator[None]:
+    """Add the user's own header to an error about a cell, which the scorer knows by our name."""
+    try:
+        yield
+    except InputError as error:
+        words = re.findall(r"\w+", re.sub(r"'.*?'", "", error.problem).replace("the id", "item_id"))
+        name = next((word for word in words if columns.get(word)), None)
+        if name and re.search(r", (line|row) \d+$", error.place):
+            error.place += f", column {listing(several(columns[name]))}"
+        raise
 
 
 def set_aside(names: Collection[str], taken: Collection[str], prefix: str) -> dict[str, str]:

@@ -84,9 +84,11 @@ def score(
             raise InputError("outputs", "none are given", fix)
         submission = read_request(items)
     elif columns or candidate_id:
-        from rc_analytics.formats.columns import mapped_submission
+        from rc_analytics.formats.columns import mapped_submission, naming
 
         submission = mapped_submission(items, outputs, columns or {}, candidate_id, readings)
+        with naming(columns or {}):
+            return score_submission(submission, **options)
     else:
         submission = Submission(
             open_table(items, ITEMS, *readings[0]), open_table(outputs, OUTPUTS, *readings[1])
@@ -114,13 +116,15 @@ def score_table(
     With no id, the rows are numbered from 1. A candidate is named after its column, unless
     `candidate_id` names each in turn. The other arguments are those of `score`.
     """
+    from rc_analytics.formats.columns import naming
     from rc_analytics.formats.wide import table_submission
 
     named = {"item_id": item_id, "input": input, "reference": reference, "references": references}
     columns = {name: given for name, given in named.items() if given}
     reading = Reading(encoding, sheet)
     submission = table_submission(table, several(outputs), columns, candidate_id, reading)
-    return score_submission(submission, **options)
+    with naming(columns):
+        return score_submission(submission, **options)
 
 
 def score_lines(

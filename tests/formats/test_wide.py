@@ -120,7 +120,7 @@ def test_the_best_of_several_references_counts(rca):
         ("t.jsonl", '{"a": {"text": "x"}}\n', "--output-col a.txt", ["'a.txt'", "'a.text'"]),
         ("t.jsonl", '{"a": "x"}\n', "--output-col a --id-col key", ["'key'", "'a'"]),
         ("t.csv", "id,a\n1,x\n\n1,y\n", "--output-col a", ["t.csv, line 4", "t.csv, line 2"]),
-        ("t.csv", "k,a\n1,x\n,y\n", "--output-col a --id-col k", ["t.csv, line 3", "no item_id"]),
+        ("t.csv", "k,a\n1,x\n,y\n", "--output-col a --id-col k", ["line 3, column 'k'"]),
         ("t.csv", "gpt4,GPT-4\nx,y\n", "--output-col Gpt4", ["'gpt4', 'GPT-4'"]),
         ("t.csv", "a\nx\n", "--output-col a --output-col a", ["repeated"]),
         ("t.csv", "a,b\nx,y\n", "--output-col a --output-col b --candidate-id c", ["one for one"]),
@@ -175,6 +175,7 @@ def test_each_outputs_file_can_be_named_as_a_candidate(here):
     [
         pytest.param({"item_id": "qid"}, "neither the items nor", id="an-id-in-neither-table"),
         pytest.param({"output": "raw"}, "o.csv: nothing is called 'raw'", id="absent"),
+        pytest.param({"cost_usd": "output"}, "line 2, column 'output': cost_usd", id="a-bad-cell"),
         pytest.param({"outptu": "output"}, "'outptu'", id="not-one-of-ours"),
         pytest.param({"output": ["output", "id"]}, "name one column", id="two-outputs"),
     ],
@@ -183,6 +184,12 @@ def test_a_mapping_is_never_ignored(here, columns, words):
     items = write("i.csv", "id,reference\n1,a\n")
     with pytest.raises(rc.InputError, match=words):
         rc.score(items, write("o.csv", "candidate_id,id,output\nm,1,a\n"), columns=columns)
+
+
+def test_a_mistyped_id_column_is_named(here):
+    items, outputs = write("i.csv", "qid\n1\n"), write("o.csv", "qid,output\n1,a\n")
+    with pytest.raises(rc.InputError, match=r"i\.csv: nothing is called 'quid'; there are 'qid'"):
+        rc.score(items, outputs, columns={"item_id": "quid"}, candidate_id="m")
 
 
 def test_the_plain_path_imports_none_of_this(here):

@@ -21,7 +21,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError, zipfile
 
-MAX_MEMBER_BYTES = 1 << 30
+MAX_MEMBER_BYTES = 200 << 20  # past this Inspect writes several zstd frames, and zipfile reads one
 MAX_UNPACKED_BYTES = 100 << 30
 
 T = TypeVar("T")
@@ -146,7 +146,6 @@ def _read_archive(path: Path) -> Log:
         with reading(path), zipfile.ZipFile(path) as archive:
             # A sample that was run again is appended under the same name, and the last counts.
             members = {member.filename: member for member in archive.infolist()}
-            _refuse_excess(path, [member.file_size for member in members.values()])
 
             def member(name: str, kind: type[T]) -> T:
                 with archive.open(members[name]) as file:
@@ -158,10 +157,11 @@ def _read_archive(path: Path) -> Log:
             start = next((n for n in ("header.json", "_journal/start.json") if n in members), None)
             if start is None:
                 raise InputError(path, "the archive has no header.json", _FIX)
-            header = member(start, _Header)
             names = [n for n in members if n.startswith("samples/") and n.endswith(".json")]
             names.sort(key=lambda name: (len(name), name))  # they finish in any order
-            return _log(path, header, ((f"{path}, {n}", member(n, _Sample)) for n in names))
+            _refuse_excess(path, [members[name].file_size for name in (start, *names)])
+            samples = ((f"{path}, {name}", member(name, _Sample)) for name in names)
+            return _log(path, member(start, _Header), samples)
     except (zipfile.BadZipFile, ZstdError, RuntimeError) as error:
         problem = f"cannot be read as an archive ({first_line(error)})"
         raise InputError(path, problem, f"{_FIX}, and check that it is whole") from error
@@ -169,8 +169,12 @@ def _read_archive(path: Path) -> Log:
 
 def _refuse_excess(path: Path, sizes: list[int]) -> None:
     if max(sizes, default=0) > MAX_MEMBER_BYTES or sum(sizes) > MAX_UNPACKED_BYTES:
-        limits = f"{MAX_MEMBER_BYTES >> 30} GiB a sample, or {MAX_UNPACKED_BYTES >> 30} GiB in all"
-        raise InputError(path, f"it unpacks to more than {limits}", "split the run")
+        limits = f"{MAX_MEMBER_BYTES >> 20} MiB a sample, or {MAX_UNPACKED_BYTES >> 30} GiB in all"
+        raise InputError(
+            path,
+            f"it unpacks to more than {limits}",
+            "give the log as .json, with `inspect log convert`",
+        )
 
 
 def _log(path: Path, header: _Header, samples: Iterable[tuple[str, _Sample]]) -> Log:
