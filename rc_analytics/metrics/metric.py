@@ -49,8 +49,7 @@ class Signature(msgspec.Struct, frozen=True):
         return f"{self.name}: {call}" if self.metric else call
 
 
-@dataclass(frozen=True)
-class ReferenceRule:
+class ReferenceRule(msgspec.Struct, frozen=True):
     """References that a metric refuses outright, where it would otherwise leave them ungraded."""
 
     accepts: Callable[[pl.Expr], pl.Expr]
@@ -133,8 +132,7 @@ Extractor = Callable[[pl.Expr], pl.Expr]
 """From texts to the answer in each, or null where there is none."""
 
 
-@dataclass(frozen=True, eq=False)
-class Scorer:
+class Scorer(msgspec.Struct, frozen=True, eq=False):
     """A metric with its options settled."""
 
     signature: Signature

@@ -129,40 +129,32 @@ def _grades(rows: pl.DataFrame, answers: pl.DataFrame, scorer: Scorer) -> pl.Dat
     needs_reference = not {"reference", REFERENCES}.isdisjoint(scorer.columns)
     lacks_reference = answers["reference"].is_null() & needs_reference
     is_error = rows["error"].is_not_null()
-    is_blank = answers["output"].is_null() & ~is_error
 
     # Our metrics see a reply with no answer as an empty text, to say whether its reference is
     # usable. Those that pool counts see an error so too, or failing would spare a candidate.
-    is_due = ~lacks_reference
-    if not (scorer.metric and scorer.metric.corpus):
+    is_due, texts = ~lacks_reference, answers["output"]
+    if scorer.metric and scorer.metric.corpus:
+        texts = texts.set(is_error, "")
+    else:
         is_due &= ~is_error
     if scorer.signature.code:
-        is_due &= ~is_blank
-    due = answers.with_columns(
-        output=pl.when(is_error | is_blank).then(pl.lit("")).otherwise(_OUTPUT)
-    )
-    fields = (
-        _best(due.filter(is_due), scorer)
-        if needs_reference
-        else _fields(due.filter(is_due), scorer)
-    )
+        is_due &= texts.is_not_null()
+    due = answers.clone().replace_column(answers.get_column_index("output"), texts.fill_null(""))
+    fields = (_best if needs_reference else _fields)(due.filter(is_due), scorer)
     if fields.height < rows.height:
         positions = (is_due.cum_sum().cast(pl.Int64) - 1).set(~is_due, None)
         fields = fields.select(pl.all().gather(positions))
 
-    reason = (
-        pl.when(is_error)
-        .then(pl.lit("error"))
-        .when(lacks_reference & rows["reference"].is_null())
-        .then(pl.lit(NO_REFERENCE))
-        .when(lacks_reference)
-        .then(pl.lit(UNUSABLE_REFERENCE))
-        .when(pl.lit(is_blank) & ~_REASON.is_in(LEFT_OUT).fill_null(False))
-        .then(pl.lit(NO_ANSWER))
-        .otherwise(_REASON)
-    )
+    excuses = {"error": is_error, NO_REFERENCE: lacks_reference & rows["reference"].is_null()}
+    if scorer.extract_reference:
+        excuses[UNUSABLE_REFERENCE] = lacks_reference
+    if scorer.extract:
+        is_usable = ~fields["reason"].is_in(LEFT_OUT).fill_null(False)
+        excuses[NO_ANSWER] = answers["output"].is_null() & is_usable
+    if named := [pl.when(own).then(pl.lit(name)) for name, own in excuses.items() if own.any()]:
+        fields = fields.with_columns(reason=pl.coalesce(*named, _REASON))
     score = pl.when(_REASON.is_null()).then(_SCORE.clip(0, 1)).when(_REASON == NO_ANSWER).then(0.0)
-    return fields.with_columns(reason=reason).with_columns(score=score)
+    return fields.with_columns(score=score)
 
 
 def _best(rows: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import msgspec
 import polars as pl
 
 from rc_analytics.evidence.evidence import Candidate, Evidence
@@ -39,7 +40,7 @@ def score_stored(
         if scorer := current_scorer(signature):
             # Its references were accepted when the run was made.
             lenient = scorer.metric and replace(scorer.metric, references=None)
-            scorers.append(replace(scorer, metric=lenient))
+            scorers.append(msgspec.structs.replace(scorer, metric=lenient))
             stale.update(own)
         else:
             kept |= {name: STORED + name for name in own}
