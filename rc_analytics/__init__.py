@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from rc_analytics.analysis.compare import compare as compare
+    from rc_analytics.analysis.comparison import Comparison as Comparison
+    from rc_analytics.analysis.export import export as export
+    from rc_analytics.analysis.query import query as query
     from rc_analytics.errors import InputError as InputError
     from rc_analytics.errors import RcaError as RcaError
     from rc_analytics.errors import WriteError as WriteError
@@ -16,8 +20,12 @@ if TYPE_CHECKING:
     from rc_analytics.gate.decision import Decision as Decision
     from rc_analytics.metrics import register_metric as register_metric
     from rc_analytics.metrics.metric import Metric as Metric
+    from rc_analytics.render.html import report_html as report_html
+    from rc_analytics.scoring.importing import import_log as import_log
     from rc_analytics.scoring.loading import load as load
     from rc_analytics.scoring.score import score as score
+    from rc_analytics.scoring.score import score_lines as score_lines
+    from rc_analytics.scoring.score import score_table as score_table
     from rc_analytics.scoring.verify import verify as verify
     from rc_analytics.tables import schema as schema
 

@@ -17,6 +17,13 @@ ROW = f"{INTERNAL}row"
 _USER = f"{INTERNAL}user:"
 """Starts the name of a user's column, until all are known and can be given final names."""
 
+_FLAGS = {
+    "item_id": "--id-col",
+    "candidate_id": "--candidate-col or --candidate-id",
+    "output": "--output-col",
+    "reference": "--reference-col",
+}
+
 
 def user_columns(columns: Sequence[str]) -> dict[str, str]:
     """The user's own columns: each one's header, by the name that it travels under."""
@@ -113,7 +120,7 @@ class Rows:
     def _require(self, any_of: list[str], headers: list[str], place: str) -> None:
         if not self._has(any_of, headers):
             problem = f"there is no column {any_of[0]}; the columns are {listing(headers)}"
-            raise InputError(place, problem, f"add it, or rename a column to {any_of[0]}")
+            raise InputError(place, problem, f"add it, or name it with {_FLAGS[any_of[0]]}")
 
 
 def _text(column: Column, values: pl.Series, source: Source) -> pl.Series:
