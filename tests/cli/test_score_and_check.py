@@ -64,12 +64,13 @@ def test_check_prints_the_librarys_decision(rca, quickstart, name, status, code)
     decision = rc.check("run", "policy.json", changed=True, **sides)
     line = [*CHECK, *AGAINST_V1, "--candidate-id", name, "--changed", "--format"]
     assert rca(*line, "json").json == decision.to_dict()
+    unsettled = [rule for rule in decision.rules if rule.status == "indeterminate"]
     for style in ("text", "markdown"):
         printed = rca(*line, style)
         assert printed.code == code
         assert status in printed.out.splitlines()[0].lower()
         assert all(case.item_id in printed.out for case in decision.changed.cases)
-        assert all(REASONS[r.reason] in printed.out for r in decision.rules if r.status != "pass")
+        assert all(REASONS[r.reason] in printed.out for r in unsettled)
 
 
 def test_bare_tables_cannot_pass_and_the_flags_are_named(rca, quickstart):

@@ -44,7 +44,8 @@ def test_any_tool_can_open_a_folder_and_check_its_digests():
     del files["manifest.json"]
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     assert {part["file"]: part["sha256"] for part in parts} == digests
-    assert duckdb.connect().sql("select avg(quality) from 'run/receipts*.parquet'").fetchone() == (0.5,)
+    query = "select avg(quality) from 'run/receipts*.parquet'"
+    assert duckdb.connect().sql(query).fetchall() == [(0.5,)]
 
 
 def test_the_same_input_gives_the_same_bytes():

@@ -115,12 +115,17 @@ def test_numbers_as_spreadsheets_write_them(cell, ms):
     assert column(rc.score(write("items.csv", "id\na\n"), outputs), "latency_ms") == [ms]
 
 
-@pytest.mark.parametrize("cell", ["1,250", "30.000", "-1", "inf", "12 ms", "#DIV/0!"])
+@pytest.mark.parametrize("cell", ["30.000", "-1", "inf", "12 ms", "#DIV/0!"])
 def test_a_number_with_no_single_reading_is_refused(cell):
     text = f"candidate_id;item_id;output;cost_usd;latency_ms\nm;a;x;0,25;{cell}\n"
     error = refusal(write("items.csv", "id\na\n"), write("outputs.csv", text))
     assert error.place == "outputs.csv, line 2"
     assert "latency_ms" in error.problem
+
+
+def test_a_comma_that_may_mark_thousands_is_refused():
+    outputs = write("outputs.csv", 'candidate_id,item_id,output,latency_ms\nm,a,x,"1,250"\n')
+    assert refusal(write("items.csv", "id\na\n"), outputs).place == "outputs.csv, line 2"
 
 
 @pytest.mark.parametrize("name", SPECTRUM.split())
@@ -150,14 +155,8 @@ def test_what_the_csv_module_writes_is_read_back_wherever_it_is_cut(
         assert [tuple(row.values()) for row in rows_read(path, ITEMS)] == table
 
 
-@pytest.mark.parametrize(
-    "row", ['a,5" nail,6" nail', 'a,hi, "x"', 'a,hi,"x" ', 'a,hi, "x,y"', "a,#1,\\N", "a,hi,\uffff"]
-)
-def test_a_row_reads_the_same_after_an_irregular_one(row):
-    def reading(before):
-        try:
-            return rows_read(write("items.csv", f"{HEADER}{before}{row}\n"), ITEMS)
-        except rc.InputError as error:
-            return error.problem
-
-    assert reading("\n") == reading(" \n")
+@pytest.mark.parametrize("before", ["", " \n"], ids=["regular-file", "after-an-irregular-line"])
+@pytest.mark.parametrize("row", ['a,5" nail,6" nail', "#a,\\N,\\", "a,'b, c'", "a,\0,NULL"])
+def test_no_other_dialect_is_guessed(before, row):
+    [read] = rows_read(write("items.csv", f"{HEADER}{before}{row}\n"), ITEMS)
+    assert list(read.values()) == row.split(",")

@@ -59,7 +59,7 @@ def shuffled_run(repeats, further=()):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(partitions, "MEMORY_BYTES", 40_000)
+    monkeypatch.setattr(partitions, "MEMORY_BYTES", 12_000)
     monkeypatch.setattr(folder, "PART_BYTES", 4_000)
     with small_chunks(4_000):
         yield
@@ -72,6 +72,7 @@ def test_a_run_that_spills_to_disk_gives_the_same_result(repeats, request):
     request.getfixturevalue("little_memory")
     spilled = rc.score("items.jsonl", "outputs.jsonl", metric="exact_match", evidence="run")
 
+    assert column(spilled, "item_id") != column(in_memory, "item_id")  # so it did spill
     assert len(spilled.files("receipts")) > len(in_memory.files("receipts"))
     for table in ("items", "receipts", "scores"):
         one, other = (getattr(evidence, table) for evidence in (in_memory, spilled))
@@ -169,6 +170,20 @@ def test_a_users_metric_reads_any_column_and_needs_no_reference():
     evidence = scored([None] * 3, answers, columns={"limit": [3, 2, 9]}, metric=metric)
     assert column(evidence, "quality") == [1, 0, None]
     assert "'limit'" in refusal(ITEM, outputs_for({"a": "y"}), metric=metric).problem
+
+
+def test_a_column_that_a_metric_reads_may_be_absent_from_the_first_file():
+    metric = rc.Metric("thrift", lambda tokens: 1 - tokens / 100)
+    later = outputs_for({"a": "y"}, "counted").with_columns(tokens=25)
+    evidence = rc.score(ITEM, [outputs_for({"a": "y"}), later], metric=metric)
+    assert column(evidence, "quality") == [None, 0.75]
+
+
+def test_a_missing_output_does_not_upset_a_metric_that_reads_a_number():
+    metric = rc.Metric("thrift", lambda tokens: 1 - tokens / 100)
+    outputs = outputs_for({"a": "y"}).with_columns(tokens=25)
+    items = pl.DataFrame({"item_id": ["a", "b"]})
+    assert column(rc.score(items, outputs, metric=metric), "quality") == [0.75, None]
 
 
 @pytest.mark.parametrize("name", ["exact_match", "status", "Two Words"])
