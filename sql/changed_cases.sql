@@ -10,8 +10,11 @@ with graded as not materialized (
         run,
         candidate_id,
         item_id,
-        if($malformed_is_miss::boolean and quality_reason = 'malformed_output', quality_worst, quality)
-            as quality
+        case
+            when $malformed_is_miss::boolean and quality_reason = 'malformed_output'
+            then quality_worst
+            else quality
+        end as quality
     from scores
 ),
 
@@ -59,6 +62,7 @@ select
     with_status
 from listed
     join (from replies where run = $run and candidate_id = $candidate) as new using (item_id)
-    join (from replies where run = $baseline_run and candidate_id = $baseline) as old using (item_id)
-    join (from items where run = $run) as items using (item_id)
+    join (from replies where run = $baseline_run and candidate_id = $baseline) as old
+        using (item_id)
+    join (select item_id, input, reference from items where run = $run) as items using (item_id)
 order by list_position(['regressed', 'excluded', 'fixed'], listed.status), abs(change) desc, item_id

@@ -71,7 +71,8 @@ sliced as (
         __is_left_out,
         sum(columns(* exclude (__column, __value, __cluster, __is_paired, __is_left_out)))
     from cells unpivot include nulls (
-        __value for __column in (columns(lambda name: name = '__all' or not starts_with(name, '__')))
+        __value for __column
+        in (columns(lambda name: name = '__all' or not starts_with(name, '__')))
     )
     group by all
 )

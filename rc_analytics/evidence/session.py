@@ -252,4 +252,6 @@ def _portable(name: str, kind: str) -> str:
     """A column in a type that polars and Parquet both take as it is."""
     casts = {"HUGEINT": "bigint", "INTERVAL": "text", "JSON": "text", "UUID": "text"}
     column = identifier(name)
+    if kind.startswith("MAP"):
+        return f"{column}::json::text as {column}"
     return f"{column}::{casts[kind]} as {column}" if kind in casts else column

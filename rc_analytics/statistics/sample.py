@@ -1,6 +1,7 @@
 """The few sums that stand for a column of scores, or of differences between scores."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import add
 from typing import Any
 
@@ -79,31 +80,31 @@ class Sample:
         _, total, squares, cubes, fractions = (value * share for value in self._sums)
         return Sample(n, total, squares, cubes, fractions, clusters)
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return settled(self.total / self.n)
 
-    @property
+    @cached_property
     def variance(self) -> float:
         """Of the values themselves, with n as the divisor."""
         return max(settled(self.squares / self.n - self.mean**2), 0.0)
 
-    @property
+    @cached_property
     def third_moment(self) -> float:
         return settled(self.cubes / self.n - 3 * self.mean * self.variance - self.mean**3)
 
-    @property
+    @cached_property
     def units(self) -> float:
         """How many independent draws there are."""
         return self.clusters.count if self.clusters else self.n
 
-    @property
+    @cached_property
     def squared_error(self) -> float:
         """The square of the mean's standard error. It needs two units."""
         squares = self.clusters.squares if self.clusters else self.variance * self.n
         return self.units / (self.units - 1) * squares / self.n**2
 
-    @property
+    @cached_property
     def effective_n(self) -> float:
         """How many independent items the sample is worth.
 
@@ -116,6 +117,6 @@ class Sample:
         inflation = (self.clusters.squares + size**2) / (self.variance * self.n + size)
         return max(self.n / max(inflation, 1), self.clusters.count)
 
-    @property
+    @cached_property
     def _sums(self) -> tuple[float, float, float, float, float]:
         return self.n, self.total, self.squares, self.cubes, self.fractions

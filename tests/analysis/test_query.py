@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from itertools import product
 
 import polars as pl
 import pytest
@@ -10,6 +11,7 @@ import rc_analytics as rc
 from rc_analytics.evidence.queries import named_queries
 from rc_analytics.evidence.session import Confinement, session, views_of
 from rc_analytics.metrics.metric import LEFT_OUT, MISSED
+from rc_analytics.tables import OUTPUTS
 from tests.support import scored
 
 
@@ -81,6 +83,22 @@ def test_a_parameter_stays_a_value(evidence):
 )
 def test_named_query(evidence, name, parameters, columns, expected):
     assert evidence.sql(name, parameters).select(columns.split()).rows() == expected
+
+
+def test_no_column_of_the_user_is_taken_for_one_of_a_query():
+    words = sorted({w for q in named_queries().values() for w in re.findall(r"[a-z]\w+", q.text)})
+    own = dict.fromkeys(
+        set(words) - {*OUTPUTS.schema, "id", "input", "reference", "references"}, "x"
+    )
+    sides = {"old": [call("a", 1), call("b", 1)], "new": [call("a", 2), call("x", 2)]}
+    plain = scored(["a", "b"], sides)
+    crowded = {
+        "items": scored(["a", "b"], sides, columns=own),
+        "outputs": scored(["a", "b"], {k: [own | one for one in v] for k, v in sides.items()}),
+    }
+    for query, (table, evidence) in product(named_queries().values(), crowded.items()):
+        ids = {"candidate": "new", "baseline": "old"} if "baseline" in query.parameters else {}
+        assert evidence.sql(query.name, ids).equals(plain.sql(query.name, ids)), (query.name, table)
 
 
 def test_cost_agrees_with_the_ranking(evidence):
