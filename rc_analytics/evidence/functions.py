@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _ABSENT = object()
 
 
-def define_functions(connection: "DuckDBPyConnection", _: object, query: Query) -> None:
-    define_text_functions(connection, query)
-
-
 def define_text_functions(connection: "DuckDBPyConnection", query: Query) -> None:
     options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
     for name, function, arity in (("folded", _folded, 1), ("field_matches", _field_matches, 2)):
