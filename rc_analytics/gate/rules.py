@@ -38,7 +38,7 @@ def _dataset(facts: Facts, ask: Ask) -> Measurement:
     evidence = facts.run().evidence
     read = map(identifier, sorted(evidence.manifest.identity_columns))
     content = ", ".join(["item_id", "coalesce(input, '')", "reference", *read])
-    digest = f"('0x' || left(sha256(json_array({content})::text), 16))::ubigint"
+    digest = f"('0x' || left(md5(json_array({content})::text), 16))::ubigint"
     found = f"items-{evidence.sql(f'select bit_xor({digest}) from items').item():016x}"
     return _pinned(found == ask.setting, quoted(found), quoted(ask.setting))
 

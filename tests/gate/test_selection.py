@@ -1,7 +1,7 @@
 """Which items and which run a policy is about: slices, shared items and pins."""
 
 import json
-from hashlib import sha256
+from hashlib import md5
 
 import polars as pl
 import pytest
@@ -240,7 +240,7 @@ def test_a_policy_can_pin_its_run(pin, status):
 
 def test_a_policy_can_pin_its_items_in_any_order_and_format(here):
     rows = ['["i0","","é"]', '["i1","","b"]']
-    first, second = (int(sha256(row.encode()).hexdigest()[:16], 16) for row in rows)
+    first, second = (int(md5(row.encode()).hexdigest()[:16], 16) for row in rows)
     pinned = policy(dataset=f"items-{first ^ second:016x}")
     evidence = scored(["é", "b"], {"a": ["x", "y"]})
     rc.write_evidence_json(evidence, "run.json")
