@@ -14,7 +14,7 @@ from typing import BinaryIO, Literal
 import polars as pl
 
 from rc_analytics.engines import WORKERS, in_parallel
-from rc_analytics.errors import InputError, WriteError
+from rc_analytics.errors import InputError, WriteError, first_line
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manifest
 from rc_analytics.files import reading, writing
 
@@ -160,10 +160,12 @@ class TableWriter:
 
     def _write(self, number: int, rows: pl.DataFrame) -> Part:
         path = self._folder / f"{self._table}-{number}"
+        compression = _COMPRESSION.get(self._table, "snappy")
         with _private(path) as file:
-            rows.write_parquet(
-                file, compression=_COMPRESSION.get(self._table, "snappy"), statistics=False
-            )
+            try:
+                rows.write_parquet(file, compression=compression, statistics=False)
+            except pl.exceptions.ComputeError as error:  # how polars reports a full disk
+                raise OSError(first_line(error).rpartition(": ")[2]) from error
         sha256 = _sha256(path)
         # With the digest in its name, a new part never replaces one that the old manifest needs.
         part = Part(f"{self._table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows.height)

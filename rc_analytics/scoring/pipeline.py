@@ -82,6 +82,7 @@ class _Run:
         self._writer = partial(folders.TableWriter, folder, pool=pool)
         self._item_names: dict[str, str] = {}
         self._output_names: dict[str, str] = {}
+        self._types: dict[str, pl.DataType] = {}
         self._has_references = False
         self._item_count = 0
         self._folder, self._scratch = folder, scratch
@@ -129,18 +130,28 @@ class _Run:
         writer.flush()
 
     def _read_outputs(self) -> Iterator[pl.DataFrame]:
+        from_items = {*ITEMS.schema, REFERENCES, *RECEIPTS.schema, *self._item_names.values()}
+        awaited = set(self._needed) - from_items
+        held = []  # a metric's column may first appear late, and its type is unknown until then
         for outputs in self._roster.enrol(self._outputs):
             if (passes := self._roster.passes().height) * self._item_count > MAX_RECEIPTS:
                 problem = f"{passes:,} passes over the items are over {MAX_RECEIPTS:,} receipts"
                 raise InputError(self._outputs.name, problem, "check candidate_id and repeat")
-            yield self._named(outputs, self._output_names, "output_")
+            held.append(self._named(outputs, self._output_names, "output_"))
+            types = held[-1].schema.items()
+            self._types |= {name: t for name, t in types if name in awaited and t != pl.Null}
+            if awaited <= self._types.keys():
+                yield from held
+                held = []
         if not self._roster.candidates:
             raise InputError(self._outputs.name, "there are no outputs", "add at least one row")
         given = [*self._item_names.values(), *self._output_names.values()]
         for scorer in self._scorers.values():
-            for name in set(scorer.columns) - {*ITEMS.schema, REFERENCES, *RECEIPTS.schema, *given}:
+            for name in awaited.intersection(scorer.columns).difference(given):
                 problem = f"it reads the column {quoted(name)}, which is not among {listing(given)}"
                 raise InputError(f"metric {scorer.signature.name}", problem, "add that column")
+        self._types = dict.fromkeys(awaited, pl.String()) | self._types
+        yield from held
 
     def _named(self, rows: pl.DataFrame, named: dict[str, str], prefix: str) -> pl.DataFrame:
         """The rows with the user's columns under their final names, which `named` remembers."""
@@ -159,12 +170,12 @@ class _Run:
                     raise InputError(self._items.locate(row), rule.problem, rule.fix)
 
     def _receipts(self, rows: pl.DataFrame, item_columns: list[str]) -> pl.DataFrame:
-        # A column that a metric reads may first appear in a later batch.
-        if absent := [name for name in self._needed if name not in {*rows.columns, REFERENCES}]:
-            rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+        absent = [name for name in self._types if rows.schema.get(name, pl.Null) == pl.Null]
+        if absent:
+            rows = rows.with_columns(pl.lit(None, self._types[name]).alias(name) for name in absent)
         graded = grade(rows, self._scorers)
         metrics = [name for name in graded.columns if name not in {*rows.columns, *RECEIPTS.schema}]
-        not_own = {*RECEIPTS.schema, *item_columns, *absent}
+        not_own = {*RECEIPTS.schema, *item_columns}
         own = [name for name in rows.columns if name not in not_own and not name.startswith(STORED)]
         return graded[[*RECEIPTS.schema, *metrics, *own]]
 

@@ -188,19 +188,19 @@ def score_submission(
     inputs = [configurations] if isinstance(configurations, str | os.PathLike) else []
     refuse_overlap([evidence, evidence_json, report_json], [*submission.paths, *inputs])
 
+    def write_json(result: Evidence) -> None:
+        if evidence_json is not None:
+            write_evidence_json(result, evidence_json)
+        if report_json is not None:
+            write_upload_json(result, report_json)
+
     destination = None if evidence is None else local_path(evidence)
     if reference_candidate is None:
-        result = build_evidence(submission, scorers, declared, destination)
-    else:
-        from rc_analytics.scoring.agreement import against_incumbent
+        return build_evidence(submission, scorers, declared, destination, write_json)
+    from rc_analytics.scoring.agreement import against_incumbent
 
-        with against_incumbent(submission, reference_candidate) as referenced:
-            result = build_evidence(referenced, scorers, declared, destination)
-    if evidence_json is not None:
-        write_evidence_json(result, evidence_json)
-    if report_json is not None:
-        write_upload_json(result, report_json)
-    return result
+    with against_incumbent(submission, reference_candidate) as referenced:
+        return build_evidence(referenced, scorers, declared, destination, write_json)
 
 
 def overridden(settings: Settings, asked: Mapping[str, object]) -> Settings:
