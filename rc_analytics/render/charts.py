@@ -25,7 +25,7 @@ _INK, _FAINT, _GRID = "#1b2230", "#596272", "#e6e9ee"
 _WIDTH = 420
 """Narrow enough to be read on a phone. A wide page sets two side by side."""
 _ROW_HEIGHT = 30
-_SCATTER_HEIGHT = 190
+_SCATTER_HEIGHTS = (190, 450)
 _LABEL_LENGTH = 60
 _MAX_LABELS = 12
 _LABEL_WIDTH = 120
@@ -54,6 +54,7 @@ _THEME = {
         "titlePadding": 8,
     },
 }
+_NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
 _SNUG = {"zero": False, "nice": False, "padding": 10}
 _OWN_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
 
@@ -71,7 +72,7 @@ class Estimate:
     def datum(self) -> Spec:
         low, high = self.interval or (self.value, self.value)
         return {
-            "label": str(Verbatim(self.label, _LABEL_LENGTH)),
+            "label": str(Verbatim(self.label, _LABEL_LENGTH)).translate(_NOT_XML),
             "value": self.value,
             "low": low,
             "high": high,
@@ -115,22 +116,22 @@ def interval_chart(estimates: Sequence[Estimate], title: str, mark: float | None
 def cost_chart(offers: Sequence[Offer], cost_title: str, quality_title: str) -> str:
     """Quality against cost, with a line along the frontier. Earlier offers get labels first."""
     costs = [offer.cost for offer in offers]
-    is_log = 0 < min(costs) * _LOG_SCALE_RATIO < max(costs)
     data = [
         offer.quality.datum() | {"cost": offer.cost, "frontier": offer.is_on_frontier}
         for offer in offers
     ]
-    _place_labels(data, [math.log(cost) for cost in costs] if is_log else [*costs, 0])
-    x = {
-        "field": "cost",
-        "type": "quantitative",
-        "title": cost_title + " (log scale)" * is_log,
-        "scale": {"type": "log"} if is_log else {"domain": [0, max(costs) * 1.15 or 1]},
-        "axis": {
-            "format": "$,.3~r" if is_log or max(costs) < 0.05 else "$,.2f",
-            "labelOverlap": "greedy",
-        },
-    }
+    height = min(max(_ROW_HEIGHT * len(offers), _SCATTER_HEIGHTS[0]), _SCATTER_HEIGHTS[1])
+    x: Spec = {"field": "cost", "type": "quantitative"}
+    if 0 < min(costs) * _LOG_SCALE_RATIO < max(costs):
+        across = [math.log10(cost) for cost in costs]
+        powers = [10.0**n for n in range(math.floor(min(across)), math.ceil(max(across)) + 1)]
+        axis: Spec = {"format": "$,.3~r", "values": powers, "labelOverlap": "greedy"}
+        x |= {"title": f"{cost_title} (log scale)", "scale": {"type": "log"}, "axis": axis}
+    else:
+        across = [*costs, 0]
+        axis = {"format": "$,.2f" if max(costs) >= 0.05 else "$,.3~r"}
+        x |= {"title": cost_title, "scale": {"domain": [0, max(costs) * 1.15 or 1]}, "axis": axis}
+    _place_labels(data, across, height)
     y = {"type": "quantitative", "title": quality_title, "scale": _SNUG}
     at = {"x": x, "y": y | {"field": "value"}}
     frontier = {"type": "line", "strokeDash": [3, 3], "color": _FAINT, "strokeWidth": 1.25}
@@ -144,14 +145,14 @@ def cost_chart(offers: Sequence[Offer], cost_title: str, quality_title: str) -> 
         _layer(_dot(70), **at, color=_OWN_COLOUR),
         _text("label", label | {"limit": _LABEL_WIDTH}, **at) | _where("datum.place"),
     ]
-    return _svg(data, layers, _SCATTER_HEIGHT)
+    return _svg(data, layers, height)
 
 
-def _place_labels(data: list[Spec], across: list[float]) -> None:
+def _place_labels(data: list[Spec], across: list[float], height: int) -> None:
     """Put each label where it covers no dot and no earlier label, if there is such a place."""
     heights = [datum[end] for datum in data for end in ("low", "high")]
     dots = [
-        (_share(x, across) * _WIDTH * 0.75, (1 - _share(datum["value"], heights)) * _SCATTER_HEIGHT)
+        (_share(x, across) * _WIDTH * 0.75, (1 - _share(datum["value"], heights)) * height)
         for datum, x in zip(data, across, strict=False)
     ]
     taken = [(x - 4, x + 4, y) for x, y in dots]

@@ -45,8 +45,9 @@ def confusion_blocks(confusions: Mapping[str, pl.DataFrame]) -> list[PageBlock]:
         legend += " A near miss is the expected label, written in a way that the metric refused."
     blocks: list[PageBlock] = [Paragraph(legend), Gallery(matrices)]
     if hidden := worst.height - len(labels):
-        advice = "Those shown have the most mistakes. Over all labels, the commonest are these."
-        blocks += [*left_out(hidden, "label", advice), _mistakes(own)]
+        lead = Paragraph("The candidate's commonest mistakes, over all labels.")
+        advice = "Those shown have the most mistakes."
+        return [lead, _mistakes(own), *blocks, *left_out(hidden, "label", advice)]
     return blocks
 
 

@@ -42,15 +42,16 @@ class Field:
     @classmethod
     def of(cls, evidence: Evidence) -> "Field":
         manifest, standings = evidence.manifest, evidence.ranking
-        priced = sum(standing.cost_known for standing in standings)
-        best = evidence.sql("cost").filter("on_frontier")["candidate_id"] if priced > 1 else []
+        frontier: set[str] = set()
+        if sum(standing.cost_known for standing in standings) > 1:
+            frontier = set(evidence.sql("cost").filter("on_frontier")["candidate_id"])
         return cls(
             metric=str(manifest.metrics[0]),
             reference_source=manifest.reference_source,
             objective=manifest.objective,
             quality_bar=manifest.quality_bar,
             standings=standings,
-            frontier=set(best),
+            frontier=frontier,
             flaws=manifest.flaws,
             labels={s.candidate_id: s.label for s in standings if s.label != s.candidate_id},
         )
@@ -163,4 +164,4 @@ def _has_labels(evidence: Evidence) -> bool:
     kinds = references.group_by(pl.when(is_short).then("reference")).len()
     counts = kinds.collect(engine="streaming")
     repeated = counts.drop_nulls().filter(pl.col("len") > 1)["len"].sum()
-    return counts.height > 1 and repeated >= _SHARE_REPEATED * counts["len"].sum()
+    return counts.height > 1 and repeated >= _SHARE_REPEATED * int(counts["len"].sum())

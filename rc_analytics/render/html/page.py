@@ -2,7 +2,7 @@
 
 from rc_analytics import __version__
 from rc_analytics.gate.decision import Decision
-from rc_analytics.render.comparison import difference_line
+from rc_analytics.render.comparison import difference_line, power_notes
 from rc_analytics.render.decision import decision_report
 from rc_analytics.render.document import Heading, Paragraph, Verbatim
 from rc_analytics.render.html.blocks import PageBlock, Section
@@ -20,10 +20,9 @@ _AGGREGATES_ONLY = (
 )
 
 
-def page(findings: Findings, template: str = "page.html") -> str:
-    """The whole file. `report.html` is its body alone, for a host with a frame of its own."""
+def page(findings: Findings) -> str:
     return render(
-        template,
+        "page.html",
         title=[piece for name in findings.names for piece in (" · ", Verbatim(name))][1:]
         or "Unnamed experiment",
         summary=summarize(findings),
@@ -39,7 +38,7 @@ def _sections(findings: Findings) -> list[Section]:
         Section("Policy", [] if findings.decision is None else _policy(findings.decision)),
         Section("Ranking", ranking_blocks(findings.field, *focus)),
     ]
-    method: list[PageBlock] = [Paragraph(difference_line(c))] if c else []
+    method = _method(findings)
     if not findings.has_receipts:
         found = slices_found(findings.slices_worse, findings.slices_tested)
         return [
@@ -55,6 +54,18 @@ def _sections(findings: Findings) -> list[Section]:
         Section("Changed cases", case_blocks(c) if c else []),
         Section("Method", method),
     ]
+
+
+def _method(findings: Findings) -> list[PageBlock]:
+    if (c := findings.comparison) is None:
+        return []
+    lines = [difference_line(c), *power_notes(c)]
+    if (count := len(findings.field.standings)) > 2:
+        lines.append(
+            f"The interval is for this pair alone. The best of {count:,} candidates on these cases"
+            " tends to look a little better than it is."
+        )
+    return [*map(Paragraph, lines)]
 
 
 def _policy(decision: Decision) -> list[PageBlock]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from rc_analytics.evidence.ranking import Standing
 from rc_analytics.render import figures
-from rc_analytics.render.charts import Estimate, Offer, cost_chart, interval_chart
-from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.charts import Estimate, Offer, Tone, cost_chart, interval_chart
+from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim, pieces
 from rc_analytics.render.html.blocks import MAX_ROWS, Figure, Gallery, PageBlock, left_out
 from rc_analytics.render.html.findings import Field
-from rc_analytics.render.lines import agreement_note, explained
+from rc_analytics.render.lines import Pieces, agreement_note, explained
 from rc_analytics.render.ranking import ranking_table, standing_notes
 
 PER_ANSWERS = 1_000
@@ -43,7 +43,7 @@ def field_cautions(field: Field) -> Iterator[Line]:
     if note := agreement_note(field.reference_source):
         yield note
     for flaw in field.flaws:
-        whose = [" for ", Verbatim(flaw.candidate_id)] if flaw.candidate_id else []
+        whose: Pieces = [" for ", Verbatim(flaw.candidate_id)] if flaw.candidate_id else []
         yield ["The evidence", *whose, " has a flaw, ", *explained(flaw.code, flaw.detail), "."]
 
 
@@ -58,12 +58,15 @@ def _table(field: Field, standings: list[Standing]) -> Table:
         label = field.labels.get(name)
         return [Verbatim(name, 60), *((" ", Verbatim(label, 40)) if label else ())]
 
+    def tags(flags: Line) -> Line:
+        return [" " if piece == ", " else piece for piece in pieces(flags)]
+
     table = ranking_table(standings)
     words = {"quality": field.measure, "cost": "total cost", "mean": "mean latency", "flags": ""}
     name, *rest, flags = (words.get(header, header) for header in table.headers)
     # The flags move up beside the name, where a narrow screen still shows them.
     rows = [
-        [named(standing.candidate_id), row[-1], *row[1:-1]]
+        [named(standing.candidate_id), tags(row[-1]), *row[1:-1]]
         for standing, row in zip(standings, table.rows, strict=True)
     ]
     return replace(table, headers=[name, flags, *rest], rows=rows, numeric=rest)
@@ -82,7 +85,7 @@ def _notes(field: Field) -> Iterator[Line]:
 def _estimate(standing: Standing, focus: tuple[str, ...]) -> Estimate:
     if not standing.n_graded:
         return Estimate(standing.candidate_id, note="no scores")
-    tone = "focus" if standing.candidate_id in focus[:1] else "plain"
+    tone: Tone = "focus" if standing.candidate_id in focus[:1] else "plain"
     note = figures.score(standing.mean_quality)
     return Estimate(standing.candidate_id, standing.mean_quality, standing.interval, tone, note)
 

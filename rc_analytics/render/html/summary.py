@@ -8,7 +8,7 @@ from rc_analytics.evidence.ranking import Standing
 from rc_analytics.gate.decision import Decision
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
-from rc_analytics.render.comparison import notes, signed, span
+from rc_analytics.render.comparison import caveats, power_notes, signed, span
 from rc_analytics.render.decision import issue_note, measured
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim
 from rc_analytics.render.html.blocks import TONES, Summary, Tile
@@ -156,7 +156,9 @@ def _cautions(findings: Findings) -> Iterator[Line]:
         errors = figures.counted(own.n_errors, "case")
         yield [_name(own), f" gave an error or no output on {errors}. That counts as a miss."]
     if findings.comparison:
-        yield from notes(findings.comparison)
+        yield from caveats(findings.comparison)
+        if findings.comparison.verdict == "inconclusive":
+            yield from power_notes(findings.comparison)
     elif own.ungraded_count:
         yield f"Not graded: {figures.counted(own.ungraded_count, 'case')}."
 

@@ -3,7 +3,6 @@ import re
 
 import polars as pl
 import pytest
-from pytest import param
 
 import rc_analytics as rc
 from tests.support import policy, scored
@@ -20,24 +19,26 @@ def run(candidates, **options):
 @pytest.mark.parametrize(
     ("candidates", "options", "headline", "tone"),
     [
-        param({"old": 20, "new": 40}, {}, "new is better than old", "good", id="winner"),
-        param({"old": 40, "x": 5, "y": 20}, {}, "y is worse than old", "bad", id="best-challenger"),
-        param(
+        pytest.param({"old": 20, "new": 40}, {}, "new is better than old", "good", id="winner"),
+        pytest.param(
+            {"old": 40, "x": 5, "y": 20}, {}, "y is worse than old", "bad", id="best-challenger"
+        ),
+        pytest.param(
             {"old": 30, "new": 31},
             {},
             "new is not clearly better or worse than old",
             "plain",
             id="one-case-is-noise",
         ),
-        param({"only": 30}, {}, "only scores 0.750", "plain", id="alone"),
-        param(
+        pytest.param({"only": 30}, {}, "only scores 0.750", "plain", id="alone"),
+        pytest.param(
             {"old": 20, "new": 40},
             {"candidate": "old"},
             "old is worse than new",
             "bad",
             id="the-incumbent-meets-its-challenger",
         ),
-        param(
+        pytest.param(
             {"old": 20, "new": 40},
             {"baseline_candidate": "new"},
             "old is worse than new",
@@ -73,8 +74,10 @@ def test_a_policy_leads(report, quickstart, quickstart_policy, candidate, headli
 @pytest.mark.parametrize(
     ("candidates", "bar", "options", "words"),
     [
-        param({"old": 5, "new": 25}, 0.9, {}, "does not clear the quality bar", id="below-the-bar"),
-        param(
+        pytest.param(
+            {"old": 5, "new": 25}, 0.9, {}, "does not clear the quality bar", id="below-the-bar"
+        ),
+        pytest.param(
             {"old": 40, "new": 25},
             0,
             {"policy": policy(quality={"minimum": 0.5})},
@@ -200,7 +203,16 @@ def test_bbh_is_better_overall_and_worse_at_sorting(report, outside):
 
 def test_the_command_forwards_every_option(rca, here, report, quickstart, quickstart_policy):
     quickstart.save("run")
-    flags = "--candidate-id v3 --baseline run --baseline-candidate-id v2 --by channel".split()
+    flags = [
+        "--candidate-id",
+        "v3",
+        "--baseline",
+        "run",
+        "--baseline-candidate-id",
+        "v2",
+        "--by",
+        "channel",
+    ]
     options = {"candidate": "v3", "baseline_candidate": "v2", "by": "channel"}
     for extra in ([], ["--no-receipts"]):
         done = rca(
