@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -84,7 +85,7 @@ def choose_runs(
 ) -> tuple[Run, Run | None]:
     """Fill in what was not named: the best challenger, against the incumbent."""
     ranked = [standing.candidate_id for standing in evidence.ranking]
-    is_apart = other is not None and other.paths != evidence.paths
+    is_apart = other is not None and _home(other) != _home(evidence)
     other = other if other is not None and is_apart else evidence
     incumbent = next(s.candidate_id for s in other.ranking if s.is_incumbent)
     if candidate is None:
@@ -147,6 +148,10 @@ def gather(
         slices_worse=sum(part.verdict == "worse" for part in slices),
         confusions={side: _confusion(run) for side, run in runs.items() if has_labels},
     )
+
+
+def _home(evidence: Evidence) -> Path:
+    return evidence.source.path.resolve() if evidence.source else evidence.folder
 
 
 def _standing(run: Run) -> Standing:

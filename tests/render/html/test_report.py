@@ -184,6 +184,11 @@ def test_a_baseline_elsewhere_is_matched_by_id(report):
     assert "baseline 0.250" in page.text()
 
 
+def test_the_same_evidence_by_another_path_is_not_another_run(report, here):
+    run({"old": answers(10), "new": answers(35)}, evidence="run")
+    assert report("run", baseline=here / "run").headline == "new is better than old"
+
+
 def test_other_items_are_compared_only_where_the_policy_says_so(report):
     before, after = scored(["a"] * 30, {"app": answers(5, 30)}), run({"app": answers(40)})
     refused = report(after, baseline=before)
