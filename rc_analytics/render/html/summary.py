@@ -59,11 +59,15 @@ def _against_baseline(findings: Findings) -> tuple[Tone, Pieces]:
     assert findings.baseline
     head, base = _name(findings.candidate), _name(findings.baseline)
     rival: str | Verbatim = "its baseline" if base == head else base
-    if findings.comparison is None:
+    if findings.candidate.n_errors == findings.candidate.n_items:
+        return "bad", [head, " answered no case"]
+    if findings.comparison is None or not findings.comparison.paired:
         return "unsure", [head, " cannot be compared with ", rival]
     verdict, worse = findings.comparison.verdict, findings.slices_worse
     words = _WORDS[findings.field.measure]
     tone = TONES[verdict]
+    if verdict == "inconclusive" and findings.comparison.worst_case_difference is not None:
+        tone = "unsure"  # scores are missing
     headline: Pieces = [head, words[verdict], rival]
     if worse and verdict != "worse":
         tone = "unsure" if verdict == "better" else "bad"
@@ -116,10 +120,12 @@ def _evidence(findings: Findings) -> Pieces:
     if findings.refusal:
         return ["The cause is ", *explained(findings.refusal.code, findings.refusal.detail), "."]
     if c is None:
-        scored = f"{own.n_graded:,} of {figures.counted(own.n_items, 'case')} have a score."
+        scored = f"It has a score on {own.n_graded:,} of {figures.counted(own.n_items, 'case')}."
         return [f"{scored} There is no other candidate to compare it with."]
     if not c.paired:
         return ["No case has a score on both sides."]
+    if not c.fixed and not c.regressed:
+        return [f"On the same {figures.counted(c.paired, 'case')}, no score changed."]
     moved = (
         f"On the same {figures.counted(c.paired, 'case')}, it scored higher on {c.fixed:,}"
         f" and lower on {c.regressed:,}."
@@ -168,7 +174,7 @@ def _tiles(findings: Findings) -> Iterator[Tile]:
     base = findings.baseline if c else None
     detail = f"baseline {figures.score(base.mean_quality)}" if base else _interval(own)
     yield Tile(findings.field.measure.capitalize(), figures.score(own.mean_quality), detail)
-    if c:
+    if c and c.paired:
         yield from _changes(c)
     else:
         yield Tile("Cases with a score", f"{own.n_graded:,}", f"of {own.n_items:,}")

@@ -135,9 +135,15 @@ def test_free_text_has_no_matrix(report):
 
 def test_a_candidate_that_mostly_fails_is_not_called_better(report):
     page = report(run({"old": answers(0), "new": ["a"] * 2 + [{"error": "boom"}] * 38}))
-    assert page.tone != "good"
+    assert page.tone == "unsure"
     assert "new gave an error or no output on 38 cases" in page.verdict
     assert "Cause boom" in page.section("changed-cases")
+
+
+def test_a_candidate_that_always_fails_is_not_called_a_tie(report):
+    page = report(run({"old": answers(40), "new": [{"error": "boom"}] * 40}))
+    assert (page.headline, page.tone) == ("new answered no case", "bad")
+    assert "Regressed cases 0" not in page.text()
 
 
 @pytest.mark.parametrize("names", [["m"], ["m", "n"]])
