@@ -11,18 +11,19 @@ import polars as pl
 
 from rc_analytics.documents import parse_object
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.metrics import objects, text
 from rc_analytics.metrics.metric import EXTRACTIONS, Metric, Scorer, Signature
 from rc_analytics.tables import RESERVED, free_names
 
 MetricChoice = str | Mapping[str, Any] | Metric | pl.Expr | Callable[..., Any]
 
 _FAMILIES = {
+    "text": ["exact_match", "similarity"],
     "labels": ["contains", "regex", "multiple_choice", "macro_f1"],
     "numbers": ["numeric"],
     "overlap": ["set_f1", "token_f1", "rouge_l", "term_recall"],
     "translation": ["bleu", "chrf"],
     "transcripts": ["wer", "wer_normalized", "cer"],
+    "objects": ["json_field_accuracy", "f1"],
     "structure": ["json_valid", "json_schema", "json_leaf_f1"],
     "supplied": ["supplied"],
 }
@@ -44,18 +45,7 @@ class _Registry(UserDict[str, Any]):
         return entry
 
 
-METRICS = _Registry(
-    {
-        metric.name: metric
-        for metric in (
-            Metric("exact_match", text.exact_match, zero_kind=text.near_miss),
-            Metric("similarity", text.similarity),
-            Metric("json_field_accuracy", objects.json_field_accuracy),
-            Metric("f1", objects.f1, references=objects.OBJECT_REFERENCES),
-        )
-    }
-    | {name: family for family, names in _FAMILIES.items() for name in names}
-)
+METRICS = _Registry({name: family for family, names in _FAMILIES.items() for name in names})
 
 
 def register_metric(metric: Metric) -> Metric:

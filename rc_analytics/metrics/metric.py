@@ -159,10 +159,10 @@ def batched(grade: Callable[..., pl.DataFrame], *columns: pl.Expr, **fields: Any
     return pl.map_batches(columns, struct, pl.Struct(schema), is_elementwise=True)
 
 
-def why_ungraded(got: pl.Expr, wanted: pl.Expr) -> pl.Expr:
+def why_ungraded(got: pl.Expr, wanted: pl.Expr, fault: str = NO_ANSWER) -> pl.Expr:
     """The reason, from what was read in the output and in the reference, each null if nothing."""
-    unusable, no_answer = pl.lit(UNUSABLE_REFERENCE), pl.lit(NO_ANSWER)
-    return pl.when(wanted.is_null()).then(unusable).when(got.is_null()).then(no_answer)
+    unusable = pl.lit(UNUSABLE_REFERENCE)
+    return pl.when(wanted.is_null()).then(unusable).when(got.is_null()).then(pl.lit(fault))
 
 
 def ratio(above: str, below: str, *, higher_is_better: bool = True) -> Corpus:
@@ -182,7 +182,9 @@ def _extractor(rule: object) -> Extractor | None:
         return None
     from rc_analytics.metrics.extraction import extractor
 
-    return extractor(str(rule))
+    return extractor(
+        convert(rule, str, "extract", fix="write the rule as text", code="invalid_input")
+    )
 
 
 def _field(parameter: inspect.Parameter) -> tuple[str, Any, Any]:

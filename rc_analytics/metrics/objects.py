@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.metrics.metric import MALFORMED_OUTPUT, UNUSABLE_REFERENCE, ReferenceRule
+from rc_analytics.metrics.metric import MALFORMED_OUTPUT, Metric, ReferenceRule, why_ungraded
 
 Object = dict[str, Any]
 
@@ -38,11 +38,15 @@ def parse_object(text: str | None) -> Object | None:
         return None
     try:
         members: Object = _decode(text)
-        # A repeated key is dropped in parsing, and its colon with it.
-        colons = text.count(":")
-        return members if colons <= len(members) or colons <= _encode(members).count(b":") else None
+        is_flat = text.count(":") <= len(members)
+        return members if is_flat or not repeats_a_key(text, members) else None
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+def repeats_a_key(text: str, parsed: Any) -> bool:
+    """A repeated key is dropped in parsing, and its colon with it."""
+    return text.count(":") > _encode(parsed).count(b":")
 
 
 def same_value(one: Any, other: Any) -> bool:
@@ -57,12 +61,7 @@ def same_value(one: Any, other: Any) -> bool:
 
 
 def _graded(output: pl.Expr, reference: pl.Expr, score: pl.Expr, usable: pl.Expr) -> pl.Expr:
-    reason = (
-        pl.when(~usable.fill_null(False))
-        .then(pl.lit(UNUSABLE_REFERENCE))
-        .when(pl.col("output_keys").is_null())
-        .then(pl.lit(MALFORMED_OUTPUT))
-    )
+    reason = why_ungraded(pl.col("output_keys"), pl.when(usable).then(True), MALFORMED_OUTPUT)
 
     def grade(texts: Sequence[pl.Series]) -> pl.Series:
         return _count_keys(*texts).select(score=score, reason=reason).to_struct()
@@ -111,8 +110,11 @@ def _each(test: Callable[[str], bool]) -> Callable[[pl.Expr], pl.Expr]:
     return lambda texts: texts.map_elements(test, pl.Boolean)
 
 
-OBJECT_REFERENCES = ReferenceRule(
+_OBJECT_REFERENCES = ReferenceRule(
     accepts=_each(lambda text: text == "" or parse_object(text) is not None),
     problem="the reference is not a JSON object, which f1 needs",
     fix="write it as an object, or use exact_match or similarity for plain text",
 )
+
+JSON_FIELD_ACCURACY = Metric("json_field_accuracy", json_field_accuracy)
+F1 = Metric("f1", f1, references=_OBJECT_REFERENCES)

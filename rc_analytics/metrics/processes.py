@@ -1,5 +1,6 @@
 """Libraries written in Python, run on all cores."""
 
+import signal
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ CHUNK_BYTES = 100_000
 """A fraction of a second's work."""
 WORTH_PROCESSES = 15
 """Fewer chunks than this are done before a process would have started and caught up."""
+
+_SAFE_PATH = {"PYTHONSAFEPATH": "1"}  # or a random.py in the working directory would be imported
 
 
 def in_chunks(work: Callable[..., T], *columns: pl.Series) -> Iterator[T]:
@@ -28,5 +31,10 @@ def in_chunks(work: Callable[..., T], *columns: pl.Series) -> Iterator[T]:
     # Unlike multiprocessing, loky neither forks this threaded process nor runs `__main__` again.
     from loky import get_reusable_executor
 
-    results: Iterator[T] = get_reusable_executor(WORKERS).map(work, *lists)
+    pool = get_reusable_executor(WORKERS, initializer=_die_on_interrupt, env=_SAFE_PATH)
+    results: Iterator[T] = pool.map(work, *lists)
     return results
+
+
+def _die_on_interrupt() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # at once, and with no traceback

@@ -10,13 +10,13 @@ from rc_analytics.errors import InputError, first_line
 from rc_analytics.metrics.metric import (
     FENCED_JSON,
     MALFORMED_OUTPUT,
-    UNUSABLE_REFERENCE,
     Metric,
     batched,
+    why_ungraded,
 )
+from rc_analytics.metrics.objects import repeats_a_key
 
 _decode = msgspec.json.Decoder().decode
-_encode = msgspec.json.Encoder().encode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _ABSENT = object()
 
@@ -43,12 +43,7 @@ def json_schema(output: pl.Expr, *, schema: dict[str, Any], check_formats: bool 
 def json_leaf_f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     """F1 over the values of nested JSON, each known by its path. List positions count."""
     shared, got, wanted = pl.col("shared"), pl.col("got"), pl.col("wanted")
-    reason = (
-        pl.when(wanted.is_null())
-        .then(pl.lit(UNUSABLE_REFERENCE))
-        .when(got.is_null())
-        .then(pl.lit(MALFORMED_OUTPUT))
-    )
+    reason = why_ungraded(got, wanted, MALFORMED_OUTPUT)
 
     def grade(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
         rows = list(map(_leaf_counts, outputs.to_list(), references.to_list()))
@@ -81,11 +76,10 @@ def _leaf_counts(output: str, reference: str) -> tuple[int, int | None, int | No
 
 
 def _parsed(text: str) -> tuple[Any, int | None]:
-    """An object or list, and how many leaves it has. Neither, if it is else or repeats a key."""
+    """An object or list, and how many leaves it has. Neither, for other text or a repeated key."""
     try:
         value = _decode(text)
-        # A repeated key is dropped in parsing, and its colon with it.
-        if type(value) in (dict, list) and text.count(":") <= _encode(value).count(b":"):
+        if type(value) in (dict, list) and not repeats_a_key(text, value):
             return value, _leaves(value)
     except (msgspec.DecodeError, RecursionError):
         pass

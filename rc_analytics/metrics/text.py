@@ -6,6 +6,8 @@ from itertools import chain
 
 import polars as pl
 
+from rc_analytics.metrics.metric import Metric
+
 # Every lower-case letter that case folding changes (ß, ς, ﬁ and so on) is in these blocks.
 _FOLDING_BLOCKS = (range(0x80, 0x2000), range(0xAB70, 0xABC0), range(0xFB00, 0xFB18))
 
@@ -40,7 +42,8 @@ def folded(text: pl.Expr) -> pl.Expr:
 
 
 def _spaced_words(text: pl.Expr) -> pl.Expr:
-    return (" " + text.str.to_lowercase() + " ").str.replace_all(r"\W+", " ")
+    # Most gaps are one space already, and matching each of those would take most of the time.
+    return (" " + text.str.to_lowercase() + " ").str.replace_all(r" \W+|[^\w ]\W*", " ")
 
 
 def _beyond_latin(texts: pl.Series, also: str = "") -> pl.Series:
@@ -75,3 +78,7 @@ def _indel(texts: Sequence[pl.Series]) -> pl.Series:
     outputs, references = (side.to_list() for side in texts)
     scores = cpdist(outputs, references, scorer=Indel.normalized_similarity, dtype=np.float64)
     return pl.Series(scores)
+
+
+EXACT_MATCH = Metric("exact_match", exact_match, zero_kind=near_miss)
+SIMILARITY = Metric("similarity", similarity)

@@ -27,14 +27,18 @@ def bleu(
     lowercase: bool = False,
 ) -> pl.Expr:
     """Sentence BLEU, divided by 100. `auto` is 13a, or zh for Chinese and Japanese."""
-    tokenizer = pl.lit(tokenize)
+    tokenizer, output, reference = pl.lit(tokenize), trimmed(output), trimmed(pl.element())
     if tokenize == "auto":
         is_unspaced = references.list.join(" ").str.contains(UNSPACED)
         tokenizer = pl.when(is_unspaced).then(pl.lit("zh")).otherwise(pl.lit("13a"))
         # zh parts only the characters of Chinese, and not those of Japanese or Thai.
-        output = pl.when(is_unspaced).then(spaced(trimmed(output))).otherwise(output)
-        references = references.list.eval(spaced(trimmed(pl.element())))
-    return _graded(partial(_bleu, lowercase), output, references, tokenizer)
+        output, reference = (
+            pl.when(is_unspaced).then(spaced(output)).otherwise(output),
+            spaced(reference),
+        )
+    # A tab parts words as a space does, and 13a spends a quarter of its time padding spaces.
+    output, reference = (t.str.replace_all(" ", "\t", literal=True) for t in (output, reference))
+    return _graded(partial(_bleu, lowercase), output, references.list.eval(reference), tokenizer)
 
 
 def chrf(
@@ -45,7 +49,8 @@ def chrf(
     lowercase: bool = False,
 ) -> pl.Expr:
     """Sentence chrF, divided by 100. A `word_order` of 2 makes it chrF++."""
-    return _graded(partial(_chrf, word_order, lowercase), output, references)
+    listed = references.list.eval(trimmed(pl.element()))
+    return _graded(partial(_chrf, word_order, lowercase), trimmed(output), listed)
 
 
 @cache
@@ -66,12 +71,12 @@ def _graded(
     metric: Callable[..., Any], output: pl.Expr, references: pl.Expr, *settings: pl.Expr
 ) -> pl.Expr:
     def grade(*columns: pl.Series) -> pl.DataFrame:
-        full = pl.select(*(pl.lit(column).alias(str(n)) for n, column in enumerate(columns)))
+        rows = len(columns[0])  # a setting that all rows share arrives as one value
+        full = (one if len(one) == rows else one.new_from_index(0, rows) for one in columns)
         chunks = in_chunks(partial(_count, metric), *full)
         return pl.concat(pl.DataFrame(chunk, _FIELDS, orient="col") for chunk in chunks)
 
-    composed = references.list.eval(trimmed(pl.element()))
-    return batched(grade, trimmed(output), composed, *settings, **_FIELDS)
+    return batched(grade, output, references, *settings, **_FIELDS)
 
 
 def _count(metric: Callable[..., Any], *columns: list[Any]) -> list[list[Any]]:

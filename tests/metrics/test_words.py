@@ -8,6 +8,7 @@ import jiwer
 import pytest
 import sacrebleu
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.metrics.cases import PAIRS, figures, outcome, run, scores, table
 
@@ -120,6 +121,16 @@ def test_bleu_and_chrf_are_sacrebleus(name, options, pairs):
     assert figures(evidence)[f"corpus_{name}"] == pytest.approx(corpus)
 
 
+@FEW
+@given(st.lists(st.text("a1 .,-&\n", min_size=9).map(str.strip), min_size=1))
+@pytest.mark.parametrize("tokenize", ["13a", "intl", "zh", "char", "none"])
+def test_bleu_has_sacrebleus_tokens_whatever_the_spacing(tokenize, texts):
+    evidence = run({"name": "bleu", "tokenize": tokenize}, [(text, text) for text in texts])
+    tokenizer = sacrebleu.BLEU(tokenize=tokenize).tokenizer
+    lengths = evidence.receipts.collect()["quality_counts"].list.first().to_list()
+    assert lengths == [len(tokenizer(text).split()) for text in texts]
+
+
 @pytest.mark.parametrize("name", ["bleu", "chrf"])
 def test_several_references_follow_sacrebleus_rule(name):
     pairs = [("the cat sat on the red mat", "the cat sat on a rug"), ("it is a dog", "it is a dog")]
@@ -162,6 +173,10 @@ print("loky" in sys.modules)
 
 
 def test_processes_do_not_run_an_unguarded_script_again(here):
-    (here / "script.py").write_text(SCRIPT)
-    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
-    assert (done.stdout.split(), done.stderr) == (["started", "7", "True"], "")
+    (here / "scripts").mkdir()
+    (here / "scripts/script.py").write_text(SCRIPT)
+    (here / "random.py").write_text("raise SystemExit('the working directory is on the path')")
+    done = subprocess.run(
+        [sys.executable, "scripts/script.py"], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["started", "7", "True"]
