@@ -1,5 +1,6 @@
 """`rc.load`: evidence from disk, checked before it is believed."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,19 +9,22 @@ import polars as pl
 
 from rc_analytics.configuration import digest
 from rc_analytics.documents import read_bytes
-from rc_analytics.errors import InputError, listing
+from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.folder import altered_files, write_private
 from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
+from rc_analytics.evidence.store import LATEST, RUN_ID, Store
 from rc_analytics.files import PathLike, local_path, reading
 from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json
 from rc_analytics.formats.redcrown_scores import redcrown_aggregate_flaws, redcrown_gives
 from rc_analytics.metrics import is_outdated
 from rc_analytics.scoring.rescoring import differing_scores, rescore, score_stored
 
+ACCEPTED = "accepted"
+
 
 def load(path: PathLike | Evidence) -> Evidence:
-    """Open an evidence folder or JSON file. Evidence that is open already is returned as it is.
+    """Open an evidence folder, a JSON file or a run in the store. Open evidence is returned as is.
 
     A folder's digests are checked. A JSON file is checked against itself and scored again, and
     what disagrees is kept in `manifest.flaws`, where it stops `check` from passing.
@@ -41,9 +45,37 @@ def load(path: PathLike | Evidence) -> Evidence:
     return evidence
 
 
+def load_baseline(
+    given: PathLike | Evidence, candidate_id: str | None, head: Evidence
+) -> tuple[Evidence, str | None]:
+    """A baseline and its candidate. `accepted` is the one accepted for `head`'s experiment."""
+    if given != ACCEPTED:
+        return load(given), candidate_id
+    store = Store()
+    acceptance = store.accepted().get(head.experiment_id or "")
+    if os.path.lexists(ACCEPTED):
+        if acceptance is None:
+            return load(given), candidate_id
+        problem = "this is both a path and the store's accepted run"
+        fix = f"write ./{ACCEPTED} for the one, or {acceptance.run_id} for the other"
+        raise InputError(ACCEPTED, problem, fix, "ambiguous_baseline")
+    if head.experiment_id is None:
+        problem = "the evidence belongs to no experiment, so it has no accepted run"
+        raise InputError(ACCEPTED, problem, "score it with --experiment-id", "no_accepted_baseline")
+    if acceptance is None:
+        problem = f"the experiment {quoted(head.experiment_id)} has no accepted run"
+        fix = "choose one with `rca runs accept ID --candidate-id C`"
+        raise InputError(store.folder, problem, fix, "no_accepted_baseline")
+    return load(store.path(store.run(acceptance.run_id))), candidate_id or acceptance.candidate_id
+
+
 def evidence_folder(given: PathLike) -> Path | None:
-    """The folder that `given` names, itself or by its manifest. None if it names another file."""
+    """The folder that `given` names: itself, by its manifest or as a run. None for another file."""
     path = local_path(given)
+    names_a_run = isinstance(given, str) and (given == LATEST or RUN_ID.fullmatch(given))
+    if names_a_run and not os.path.lexists(path):
+        store = Store()
+        return store.path(store.run(path.name))
     if path.name == MANIFEST:
         return path.parent
     try:

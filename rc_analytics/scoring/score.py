@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     evidence: PathLike | None
     evidence_json: PathLike | None
     report_json: PathLike | None
+    save: bool
 
 
 def score(
@@ -73,6 +74,7 @@ def score(
     experiment_id, configurations (by candidate id): what `check` needs.
     name, quality_bar, objective: the title of the run, and how it is ranked.
     evidence, evidence_json, report_json: paths to write.
+    save: keep the run in the store. The `name` of the result is then its id.
     """
     sheets = several(sheet or None)
     if len(sheets) > 2:
@@ -171,6 +173,7 @@ def score_submission(
     evidence: PathLike | None = None,
     evidence_json: PathLike | None = None,
     report_json: PathLike | None = None,
+    save: bool = False,
 ) -> Evidence:
     """Score a submission from any source, and write what was asked for."""
     asked = {
@@ -195,12 +198,20 @@ def score_submission(
             write_upload_json(result, report_json)
 
     destination = None if evidence is None else local_path(evidence)
-    if reference_candidate is None:
-        return build_evidence(submission, scorers, declared, destination, write_json)
-    from rc_analytics.scoring.agreement import against_incumbent
+    if save:
+        from rc_analytics.evidence.store import Store
 
-    with against_incumbent(submission, reference_candidate) as referenced:
-        return build_evidence(referenced, scorers, declared, destination, write_json)
+        store = Store()
+        refuse_overlap([evidence, evidence_json, report_json], [store.folder])
+        store.create()  # before the work, which would be lost if it could not be kept
+    if reference_candidate is None:
+        result = build_evidence(submission, scorers, declared, destination, write_json)
+    else:
+        from rc_analytics.scoring.agreement import against_incumbent
+
+        with against_incumbent(submission, reference_candidate) as referenced:
+            result = build_evidence(referenced, scorers, declared, destination, write_json)
+    return store.keep(result) if save else result
 
 
 def overridden(settings: Settings, asked: Mapping[str, object]) -> Settings:

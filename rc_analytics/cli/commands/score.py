@@ -85,6 +85,7 @@ def scoring_options(function: Command) -> Command:
         results("--evidence", "DIR", "Write an evidence folder."),
         results("--evidence-json", "FILE", "Write the evidence as one JSON file."),
         results("--report-json", "FILE", "Write the upload file."),
+        results("--save", None, "Keep the run in the store: see `rca runs`.", is_flag=True),
         format_option(),
     ]
     for option in reversed(options):
@@ -96,7 +97,10 @@ def show_ranking(evidence: "Evidence", style: str, options: dict[str, Any]) -> N
     from rc_analytics.formats.evidence_writer import summary_document
     from rc_analytics.render.ranking import ranking_report
 
-    show(style, lambda: ranking_report(evidence), lambda: summary_document(evidence))
+    kept = {"run_id": evidence.name} if options.get("save") else {}
+    show(style, lambda: ranking_report(evidence), lambda: kept | summary_document(evidence))
+    if kept:
+        say(f"Kept as run {evidence.name}.", to_stderr=True)
     if written := ", ".join(filter(None, map(options.get, _WRITTEN))):
         say(visible(f"Wrote {written}, with all case text, for your user alone."), to_stderr=True)
 

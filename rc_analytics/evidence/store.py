@@ -1,0 +1,270 @@
+"""The run store: kept runs, and which of them each experiment has accepted.
+
+A run or an acceptance appears by one rename and never changes. So writers need no lock, and a
+process that is killed leaves only a hidden draft.
+"""
+
+import getpass
+import os
+import re
+import secrets
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from rc_analytics.configuration import digest
+from rc_analytics.documents import convert, read_bytes
+from rc_analytics.errors import InputError, WriteError, first_line, listing, quoted
+from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.evidence import Evidence, SourceFile
+from rc_analytics.evidence.manifest import Objective, read_manifest
+from rc_analytics.evidence.ranking import Standing
+from rc_analytics.files import PathLike, local_path, write_file, writing
+
+STORE_VERSION = 1
+LATEST = "latest"
+RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{6}")
+
+_MARKER = "store.json"
+_RECORD = "run.json"
+_ACCEPTANCE = re.compile(r"[0-9]{9}-[0-9a-f]{6}\.json")
+_NOT_CONTENT = re.compile(r"\.rca-.*|\.DS_Store|lost\+found")
+_ABANDONED_SECONDS = 24 * 3600
+
+T = TypeVar("T")
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+Remark = Annotated[str, msgspec.Meta(max_length=10_000)]
+
+
+class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of a run without opening its tables."""
+
+    run_id: str
+    created_at: Moment
+    experiment_id: str | None
+    name: str
+    origin: str
+    metric: str
+    """The quality metric, with its options and version."""
+    objective: Objective
+    quality_bar: float
+    reference_source: str
+    n_items: int
+    n_receipts: int
+    sha256: str
+    """Of the manifest, so the same for the same evidence."""
+    winner: str | None
+    ranking: list[Standing]
+
+
+class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
+    """A choice of baseline. An experiment's last one is in force."""
+
+    experiment_id: str
+    run_id: str
+    candidate_id: str
+    accepted_at: Moment
+    accepted_by: Remark
+    reason: Remark | None
+
+
+class _Marker(msgspec.Struct):
+    format: str
+    format_version: int
+
+
+class Store:
+    """The runs in `folder`, which is by default `RCA_HOME`, or else `.rca`.
+
+    Wherever a run id is taken, `latest` stands for the newest run.
+    """
+
+    def __init__(self, folder: PathLike | None = None) -> None:
+        self.folder = local_path(folder or os.environ.get("RCA_HOME") or ".rca").absolute()
+        if (self.folder / _MARKER).exists():
+            version = _read(self.folder / _MARKER, _Marker).format_version
+            if version > STORE_VERSION:
+                problem = f"this store is version {version}, and this release reads {STORE_VERSION}"
+                fix = "upgrade rc-analytics"
+                raise InputError(self.folder, problem, fix, "unsupported_store_version")
+
+    def create(self) -> "Store":
+        """Make the store if it is not there. A folder that holds other things is refused."""
+        with writing(self.folder):
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            names = [path.name for path in self.folder.iterdir()]
+            if _MARKER not in names:
+                if not all(map(_NOT_CONTENT.fullmatch, names)):
+                    problem = "something is here already, and it is not a run store"
+                    raise WriteError(self.folder, problem, "set RCA_HOME to a new or empty folder")
+                self.folder.chmod(0o700)
+                marker = _Marker("rc-analytics-store", STORE_VERSION)
+                write_file(self.folder / _MARKER, _encoded(marker))
+            if ".gitignore" not in names:
+                write_file(self.folder / ".gitignore", b"*\n")
+        return self
+
+    def subfolder(self, name: str) -> Path:
+        """An owner-only folder in the store, such as `journals`, made if need be."""
+        path = self.create().folder / name
+        with writing(path):
+            path.mkdir(0o700, exist_ok=True)
+        return path
+
+    def keep(self, evidence: Evidence) -> Evidence:
+        """Copy evidence in as a new run, and return the copy. Its `name` is the run's id."""
+        runs, record = self.subfolder("runs"), _record_of(evidence)
+        _sweep(runs)
+        home = runs / record.run_id
+        draft = folders.new_draft(home)
+        try:
+            with writing(home):
+                evidence.save(draft)
+                folders.write_private(draft / _RECORD, _encoded(record))
+                draft.rename(home)
+        finally:
+            folders.discard(draft)
+        return self.evidence(record)
+
+    def runs(self, experiment_id: str | None = None) -> list[RunRecord]:
+        """Every run, or one experiment's, newest first."""
+        records = [_read(home / _RECORD, RunRecord) for home in self._entries("runs", RUN_ID)]
+        chosen = (run for run in records if experiment_id in (None, run.experiment_id))
+        return sorted(chosen, key=lambda run: (run.created_at, run.run_id), reverse=True)
+
+    def run(self, run_id: str) -> RunRecord:
+        home = self.folder / "runs" / run_id
+        if RUN_ID.fullmatch(run_id) and home in self._entries("runs", RUN_ID):
+            return _read(home / _RECORD, RunRecord)
+        if run_id == LATEST and (runs := self.runs()):
+            return runs[0]
+        fix = "see `rca runs list`, in the folder or with the RCA_HOME where the run was kept"
+        raise InputError(self.folder, f"there is no run {quoted(run_id)}", fix, "{}_run_not_found")
+
+    def path(self, run: RunRecord) -> Path:
+        """The run's evidence folder."""
+        return self.folder / "runs" / run.run_id
+
+    def evidence(self, run: RunRecord) -> Evidence:
+        """A run as it was kept, ranked already. Unlike `load`, this reads no table to check it."""
+        home = self.path(run)
+        evidence = Evidence(home, read_manifest(home), SourceFile(home, run.sha256))
+        evidence.ranking = run.ranking
+        return evidence
+
+    def accept(
+        self,
+        run_id: str,
+        candidate: str | None = None,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Acceptance:
+        """Make a run's candidate the baseline of its experiment. `by` is the login by default."""
+        run = self.run(run_id)
+        evidence = self.evidence(run)
+        if run.experiment_id is None:
+            fix = "run it again with --experiment-id, or with an `id` in the experiment file"
+            raise InputError(run.run_id, "this run belongs to no experiment", fix)
+        if candidate is None and len(evidence.roster) == 1:
+            [candidate] = evidence.roster
+        if candidate not in evidence.roster:
+            problem = f"there is no candidate {quoted(candidate)}"
+            fix = f"choose one of {listing(evidence.roster)} with --candidate-id"
+            raise InputError(run.run_id, problem if candidate else "no candidate is named", fix)
+        flaws = [f.code for f in evidence.manifest.flaws if f.candidate_id in (None, candidate)]
+        if flaws := [*flaws, *folders.altered_files(evidence.folder, evidence.manifest)]:
+            problem = f"it cannot be trusted ({listing(flaws)})"
+            raise InputError(run.run_id, problem, "see `rca verify`, and score the run again")
+        entry = {
+            "experiment_id": run.experiment_id,
+            "run_id": run.run_id,
+            "candidate_id": candidate,
+            "accepted_at": datetime.now(UTC),
+            "accepted_by": by or _login(),
+            "reason": reason,
+        }
+        fix = "give a short text in UTF-8"
+        acceptance = convert(entry, Acceptance, "accept", fix=fix, code="invalid_input")
+        # Numbered, not dated, so that a clock that is set back cannot revive an old baseline.
+        last = max(
+            (int(path.name[:9]) for path in self._entries("accepted", _ACCEPTANCE)), default=0
+        )
+        name = f"{last + 1:09d}-{secrets.token_hex(3)}.json"
+        write_file(self.subfolder("accepted") / name, _encoded(acceptance))
+        return acceptance
+
+    def history(self, experiment_id: str | None = None) -> list[Acceptance]:
+        """Every acceptance, or one experiment's, oldest first."""
+        entries = (_read(path, Acceptance) for path in self._entries("accepted", _ACCEPTANCE))
+        return [entry for entry in entries if experiment_id in (None, entry.experiment_id)]
+
+    def accepted(self) -> dict[str, Acceptance]:
+        """The acceptance in force, by experiment id."""
+        return {entry.experiment_id: entry for entry in self.history()}
+
+    def _entries(self, kind: str, pattern: re.Pattern[str]) -> list[Path]:
+        folder = self.folder / kind
+        try:
+            names = os.listdir(folder)  # noqa: PTH208
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            fix = "check RCA_HOME, and that the store is yours"
+            raise InputError(folder, f"cannot be read ({first_line(error)})", fix) from error
+        return [folder / name for name in sorted(names) if pattern.fullmatch(name)]
+
+    def __repr__(self) -> str:
+        return f"<Store {self.folder}>"
+
+
+def _record_of(evidence: Evidence) -> RunRecord:
+    now, manifest = datetime.now(UTC), evidence.manifest
+    return RunRecord(
+        run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        created_at=now,
+        experiment_id=manifest.experiment_id,
+        name=manifest.name,
+        origin=manifest.origin,
+        metric=str(manifest.metrics[0]),
+        objective=manifest.objective,
+        quality_bar=manifest.quality_bar,
+        reference_source=manifest.reference_source,
+        n_items=evidence.item_count,
+        n_receipts=evidence.receipt_count,
+        sha256=digest(manifest.encode()),
+        winner=next((s.candidate_id for s in evidence.ranking if s.is_winner), None),
+        ranking=evidence.ranking,
+    )
+
+
+def _sweep(runs: Path) -> None:
+    """Remove the drafts that killed processes left."""
+    for draft in runs.glob(".rca-*"):
+        with suppress(FileNotFoundError):  # its writer may publish it at any moment
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                folders.discard(draft)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container whose user has no name
+        raise InputError("accept", "your user has no name", "say who you are with --by") from None
+
+
+def _encoded(record: msgspec.Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+
+
+def _read(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(read_bytes(path), type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        problem = f"this file of the run store is damaged ({first_line(error)})"
+        fix = "restore it, or remove the run or acceptance that it describes"
+        raise InputError(path, problem, fix, "damaged_store") from None
