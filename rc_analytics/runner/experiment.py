@@ -1,0 +1,168 @@
+"""The experiment file: which candidates answer which items, and how they are ranked."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from rc_analytics.configuration import Configuration, NonBlank, is_private
+from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.manifest import Fraction, Objective
+from rc_analytics.files import PathLike, local_path
+
+MAX_PASSES = 1_000
+MAX_STEPS = 32
+
+Medium = Literal["text", "audio"]
+MetricSpec = str | dict[str, Any]
+Passes = Annotated[int, msgspec.Meta(ge=1, le=MAX_PASSES)]
+Volume = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
+
+
+class Variant(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One candidate for a step. The prompts are templates over the items' columns."""
+
+    id: NonBlank
+    provider: NonBlank
+    model: NonBlank
+    label: str | None = None
+    prompt: str | None = None
+    system_prompt: str | None = None
+    params: dict[str, Any] | None = None
+    source_revision: str | None = None
+    endpoint_revision: str | None = None
+
+    def __post_init__(self) -> None:
+        self.configuration()  # refuses a credential or an address in params
+
+    def configuration(self) -> Configuration:
+        fields = {name: getattr(self, name) for name in Configuration.__struct_fields__}
+        return Configuration(**fields | {"params": self.params or {}})
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """One stage of the pipeline. Its incumbent is the first candidate, unless one is named."""
+
+    id: NonBlank = "step1"
+    order: int = 0
+    name: str | None = None
+    input_type: Medium = "text"
+    input_binding: Literal["dataset", "prev_step"] | None = None
+    incumbent_candidate_id: str | None = None
+    candidates: Annotated[list[Variant], msgspec.Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        ids = [candidate.id for candidate in self.candidates]
+        refuse_repeats(ids)
+        if self.incumbent_candidate_id not in (None, *ids):
+            incumbent = quoted(self.incumbent_candidate_id)
+            raise ValueError(f"the incumbent {incumbent} is not among {listing(ids)}")
+
+    @property
+    def variants(self) -> list[Variant]:
+        """The candidates, with the incumbent first."""
+        return sorted(self.candidates, key=lambda one: one.id != self.incumbent_candidate_id)
+
+
+class DatasetFile(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A table of items. `columns` gives your header for each of ours, as in `{"input": "text"}`."""
+
+    path: NonBlank
+    columns: dict[str, str] = {}
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+class Experiment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Candidates and items, for `rca eval`. Keys that are not listed here are ignored."""
+
+    id: str | None = None
+    name: str | None = None
+    objective: Objective = "cost"
+    quality_metric: MetricSpec = "similarity"
+    report_metrics: list[MetricSpec] = []
+    extract: str | None = None
+    extract_reference: str | None = None
+    quality_bar: Fraction = 0.0
+    reference_source: Literal["labels", "incumbent"] | None = None
+    repeat_n: Passes | None = None
+    judges: list[str | dict[str, Any]] = []
+    monthly_volume_calls: Volume | None = None
+    monthly_volume_minutes: Volume | None = None
+    pipeline: Annotated[list[Step], msgspec.Meta(min_length=1, max_length=MAX_STEPS)]
+    dataset: NonBlank | DatasetFile | list[dict[str, Any]] = []
+
+    def __post_init__(self) -> None:
+        refuse_repeats(step.id for step in self.pipeline)
+
+    @property
+    def experiment_id(self) -> str | None:
+        return next((name for name in (self.id, self.name) if name and name.strip()), None)
+
+    @property
+    def steps(self) -> list[Step]:
+        return sorted(self.pipeline, key=lambda step: step.order)
+
+
+@dataclass(frozen=True)
+class ExperimentFile:
+    """An experiment, and where it came from."""
+
+    experiment: Experiment
+    path: Path | None = None
+    notes: tuple[str, ...] = ()
+    """Ignored keys that look like slips of the hand."""
+
+    @property
+    def place(self) -> str:
+        return str(self.path or "experiment")
+
+    @property
+    def folder(self) -> Path:
+        """What the experiment's own paths are relative to."""
+        return self.path.parent if self.path else Path()
+
+
+def read_experiment(given: PathLike | Mapping[str, Any] | Experiment) -> ExperimentFile:
+    if isinstance(given, Experiment):
+        return ExperimentFile(given)
+    path = local_path(given) if isinstance(given, str | os.PathLike) else None
+    document: Any = parse_object(read_bytes(path), path) if path else given
+    place = path or "experiment"
+    refuse_excess(document, place)
+    fix = "correct that field; `rca eval --help` shows an experiment"
+    experiment = convert(document, Experiment, place, fix=fix, code="invalid_input")
+    return ExperimentFile(experiment, path, tuple(_slips(document, place)))
+
+
+def refuse_repeats(ids: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"the id {listing(repeated)} is repeated")
+
+
+def _slips(document: Mapping[str, Any], place: object) -> Iterator[str]:
+    steps = [step for step in document["pipeline"] if isinstance(step, Mapping)]
+    variants = [one for step in steps for one in step["candidates"] if isinstance(one, Mapping)]
+    levels: list[tuple[type[msgspec.Struct], list[Mapping[str, Any]]]]
+    levels = [(Experiment, [document]), (Step, steps), (Variant, variants)]
+    for kind, parts in levels:
+        known = kind.__struct_fields__
+        for key in dict.fromkeys(key for part in parts for key in part if key not in known):
+            # Ignoring an address would send the items to a host that its author did not mean.
+            if kind is Variant and is_private(key):
+                problem = f"a candidate has {quoted(key)}, which names a credential or address"
+                raise InputError(place, problem, "set keys and addresses in the environment")
+            if kind is Variant and key in _PARAMS:
+                yield f"{quoted(key)} is ignored here. It belongs under 'params'."
+            elif key not in _UNUSED and (near := get_close_matches(key, known, 1, 0.8)):
+                yield f"{quoted(key)} is ignored. Did you mean {quoted(near[0])}?"
+
+
+_PARAMS = ("temperature", "top_p", "max_tokens", "seed", "response_format")
+_UNUSED = ("output_type",)
