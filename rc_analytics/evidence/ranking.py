@@ -51,6 +51,20 @@ class Standing(msgspec.Struct, kw_only=True):
     metrics: dict[str, float | None]
     """Each metric's mean, the quality metric's first, and then the corpus figures."""
     failure_breakdown: dict[str, int]
+    repeat_n: int | None = None
+    quality_stdev: float | None = None
+    """Of the passes' means, over the items that have a spread."""
+    stability: float | None = None
+    """The share of those items that are not unstable."""
+    unstable_items: int | None = None
+    stability_scored_n: int = 0
+    pass_at_k: dict[str, float] | None = None
+    """By k, the chance that any of k tries scores 1. Errors are failed tries."""
+    pass_hat_k: dict[str, float] | None = None
+    """By k, the chance that all of them do."""
+    pass_scored_n: int = 0
+    judge_spend_usd: float | None = None
+    """What judging these outputs cost, which is no part of `total_cost_usd`."""
 
 
 def rank(
@@ -72,6 +86,12 @@ def rank(
         name: figure.by(receipts, "candidate_id")
         for name, figure in corpus_figures(columns).items()
     }
+    repeats: dict[str, dict[str, Any]] = {}
+    if "spread" in scores.collect_schema():
+        from rc_analytics.evidence.stability import stability_figures
+
+        repeats = stability_figures(scores, labels)
+    judging = _judge_spend(receipts) if is_judged(manifest) else {}
     standings = []
     for name, label in labels.items():
         own = pl.col("candidate_id") == name
@@ -92,9 +112,16 @@ def rank(
             metrics={metric: tally.mean for metric, tally in by_metric.items()}
             | {figure: values.get(name) for figure, values in pooled.items()},
             failure_breakdown=dict(sorted(kinds.filter(own).drop("candidate_id").rows())),
+            **repeats.get(name, {}),
+            judge_spend_usd=judging.get(name),
         )
         standings.append(standing)
     return _in_order(standings, manifest.objective)
+
+
+def is_judged(manifest: Manifest) -> bool:
+    """Whether the quality metric is a panel of ours. RedCrown's files do not name theirs."""
+    return manifest.metrics[0].name == "judge" and "judges" in manifest.metrics[0].options
 
 
 def standings_frame(standings: list[Standing]) -> pl.DataFrame:
@@ -105,14 +132,16 @@ def standings_frame(standings: list[Standing]) -> pl.DataFrame:
             **dict(zip(_BOUNDS, standing.quality_bounds or (None, None), strict=True)),
             **dict(zip(_INTERVAL, standing.interval or (None, None), strict=True)),
             **dict(list(standing.metrics.items())[1:]),
+            **{f"pass@{k}": chance for k, chance in (standing.pass_at_k or {}).items()},
+            **{f"pass^{k}": chance for k, chance in (standing.pass_hat_k or {}).items()},
         }
         for standing in standings
     ]
     frame = pl.DataFrame(rows, infer_schema_length=None)
-    flat = frame.drop("quality_bounds", "interval", "metrics", "failure_breakdown")
-    return flat.cast({pl.Null: pl.Float64})
+    return frame.drop(_NESTED).cast({pl.Null: pl.Float64})
 
 
+_NESTED = ("quality_bounds", "interval", "metrics", "failure_breakdown", "pass_at_k", "pass_hat_k")
 _BOUNDS = ("quality_worst", "quality_best")
 _INTERVAL = ("quality_low", "quality_high")
 
@@ -180,6 +209,14 @@ def _latency(values: pl.Series | None) -> dict[str, Any]:
     mean = significant(float(values.sum()) / len(values))
     percentiles = {f"p{n}_latency_ms": percentile(values, n) for n in (50, 95, 99)}
     return {"latency_known": True, "mean_latency_ms": mean, **percentiles}
+
+
+def _judge_spend(receipts: pl.LazyFrame) -> dict[str, float]:
+    """For each candidate whose every verdict has a price."""
+    cost = pl.col("quality_cost_usd").cast(pl.Float64)
+    spends = receipts.filter(ANSWERED).group_by("candidate_id")
+    known = spends.agg(pl.when(~cost.has_nulls()).then(cost.sum())).drop_nulls()
+    return {name: significant(total) for name, total in known.collect().rows()}
 
 
 def _in_order(standings: list[Standing], objective: Objective) -> list[Standing]:

@@ -112,8 +112,14 @@ def _results(evidence: Evidence) -> dict[str, pl.DataFrame]:
     replies = firsts.select(*key, "output", "error", "cost_usd", "latency_ms")
     results = replies.join(evidence.scores.select(*key, "quality", "failure_kind"), on=key)
     ordered = evidence.items.select("item_id").join(results, on="item_id", maintain_order="left")
-    by_candidate = ordered.collect().partition_by("candidate_id", as_dict=True)
-    return {name: rows.select(RESULT_FIELDS) for (name,), rows in by_candidate.items()}
+    ordered = ordered.select(key[0], *RESULT_FIELDS)
+    if "spread" in evidence.scores.collect_schema():
+        from rc_analytics.evidence.stability import pass_details
+
+        details = pass_details(evidence.scores, evidence.receipts)
+        ordered = ordered.join(details, on=key, how="left", maintain_order="left")
+    by_candidate = ordered.collect().partition_by("candidate_id", as_dict=True, include_key=False)
+    return {name: rows for (name,), rows in by_candidate.items()}
 
 
 def _case_data(evidence: Evidence) -> dict[str, Any]:

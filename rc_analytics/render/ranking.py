@@ -25,6 +25,7 @@ def ranking_report(evidence: Evidence) -> list[Block]:
         *([Paragraph(line)] if (line := agreement_note(evidence)) else []),
         ranking_table(evidence.ranking),
         Bullets(list(_notes(evidence))),
+        *(_repeats(evidence) if evidence.has_repeats else []),
     ]
 
 
@@ -37,6 +38,8 @@ def ranking_table(standings: list[Standing]) -> Table:
     for name in list(standings[0].metrics)[1:]:
         columns[name] = partial(_further_metric, name)
     columns["cost"] = lambda s: figures.dollars(s.total_cost_usd)
+    if next(iter(standings[0].metrics)) == "judge":
+        columns["judging"] = lambda s: figures.dollars(s.judge_spend_usd)
     if any(s.savings_vs_incumbent for s in standings):
         columns["savings"] = _savings
     if any(s.latency_known for s in standings):
@@ -82,6 +85,12 @@ def standing_notes(standings: list[Standing]) -> Iterator[Line]:
         if unanswered := standing.failure_breakdown.get(NO_ANSWER):
             hint = "in which no answer was found, scored 0. `--extract` says where to look."
             yield [name, f" has {figures.counted(unanswered, 'output')} ", *with_code(hint)]
+
+
+def _repeats(evidence: Evidence) -> list[Block]:
+    from rc_analytics.render.stability import stability_report
+
+    return stability_report(evidence.ranking)
 
 
 def _interval(standing: Standing) -> str:

@@ -1,0 +1,23 @@
+"""The `judge` metric as the offline commands know it. The calls are made in `runner/judging.py`."""
+
+import polars as pl
+
+from rc_analytics.errors import InputError
+from rc_analytics.metrics.metric import Metric
+
+RUBRIC = (
+    "The output passes if it does what the input asks, correctly and completely. Where there is a "
+    "reference, the output must agree with it in substance; the wording may differ."
+)
+
+
+def judge(*, rubric: str = RUBRIC, judges: tuple[str, ...] = ()) -> pl.Expr:
+    """A model's verdict against a rubric, or a panel's mean. Only `eval` and `rejudge` ask."""
+    fix = (
+        "score with another metric and --evidence DIR, then run "
+        "`rca rejudge DIR --judge PROVIDER:MODEL --out NEW`; or use `rca eval --judge`"
+    )
+    raise InputError("metric judge", "it calls a model, and scoring is offline", fix)
+
+
+JUDGE = Metric("judge", judge, repeatable=False)
