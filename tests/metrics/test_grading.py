@@ -186,6 +186,13 @@ def test_the_interval_of_fractions_is_that_of_their_sample():
     assert evidence.ranking[0].interval == pytest.approx(expected)
 
 
+def test_the_report_says_when_scores_are_agreement():
+    answers = {"old": ["a"], "new": ["a"]}
+    unlabelled = to_text(ranking_report(scored([None], answers, reference_candidate="old")))
+    assert "agreement, not accuracy: the references are the outputs of old" in unlabelled
+    assert "agreement" not in to_text(ranking_report(scored(["a"], answers)))
+
+
 def test_the_list_of_metrics(rca):
     listed = {metric["name"]: metric for metric in rca("metrics", "--format", "json").json}
     assert listed["wer"]["options"]["normalize"] == {
