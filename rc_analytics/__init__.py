@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rc_analytics.errors import RcaError as RcaError
     from rc_analytics.errors import WriteError as WriteError
     from rc_analytics.evidence.evidence import Evidence as Evidence
+    from rc_analytics.evidence.store import Store as Store
     from rc_analytics.formats.evidence_writer import write_evidence_json as write_evidence_json
     from rc_analytics.formats.evidence_writer import write_upload_json as write_upload_json
     from rc_analytics.gate.check import check as check
@@ -37,6 +38,7 @@ _HOMES = {
     "InputError": "errors",
     "Metric": "metrics.metric",
     "RcaError": "errors",
+    "Store": "evidence.store",
     "WriteError": "errors",
     "check": "gate.check",
     "compare": "analysis.compare",

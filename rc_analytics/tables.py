@@ -115,7 +115,7 @@ REFERENCES = "references"
 
 # Working columns start with this, and `run` tells evidence sets apart in SQL.
 INTERNAL = "__"
-RESERVED = frozenset({*ITEMS.schema, *RECEIPTS.schema, "references", "run"})
+RESERVED = frozenset({*ITEMS.schema, *RECEIPTS.schema, "references", "run", "spread"})
 
 
 def spelling(header: str) -> str:

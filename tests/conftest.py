@@ -12,6 +12,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.pop("RCA_HOME", None)  # a developer's own store is never written
 os.environ["RCA_DEBUG"] = "1"  # an unexpected exception fails the test, and is not just exit 1
 
 

@@ -189,7 +189,7 @@ class Evidence:
             for bound, missing in (("worst", 0), ("best", 1)):
                 derived = "" if self.has_repeats else f'coalesce("{name}", {missing}) as '
                 columns.append(f'{derived}"{name}_{bound}"')
-        return columns
+        return columns + ["quality_by_pass", "spread"] * self.has_repeats
 
     def _scan(self, table: str) -> pl.LazyFrame:
         return pl.scan_parquet(self.files(table), glob=False, hive_partitioning=False)

@@ -21,7 +21,7 @@ from rc_analytics.files import reading, writing
 PART_BYTES = 32 << 20
 
 # Items are mostly free text, which takes longer to compress than to read and score.
-_COMPRESSION: dict[str, Literal["uncompressed"]] = {"items": "uncompressed"}
+_COMPRESSION: dict[str, Literal["uncompressed", "snappy"]] = {"items": "uncompressed"}
 _TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
 
 

@@ -5,7 +5,7 @@ import gzip
 import io
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
@@ -25,7 +25,8 @@ BLOCK_BYTES = 256 << 10
 BLOCKS_PER_CHUNK = 48
 MAX_ROW_BYTES = 256 << 20
 
-_own = threading.local()
+ChunkParser = Callable[[str, list[bytes]], pl.DataFrame | None]
+"""From a reader's options and a chunk to its rows, or to None if any of it is refused."""
 
 
 @contextmanager
@@ -66,22 +67,29 @@ def _cut(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:
         yield block + rest_of_line
 
 
-def parse_chunk(function: str, options: str, chunk: list[bytes]) -> pl.DataFrame | None:
-    """What a DuckDB reader makes of a chunk, or None if it refuses any of it."""
+@contextmanager
+def chunk_parser(function: str) -> Iterator[ChunkParser]:
+    """Runs one of DuckDB's readers, which take only files, on chunks, from any thread."""
     import duckdb
 
+    def parse(options: str, chunk: list[bytes]) -> pl.DataFrame | None:
+        path = Path(scratch, str(threading.get_ident()))
+        with writing(path.parent):
+            path.touch()
+            with path.open("r+b") as file:  # writing over its pages is cheaper than new ones
+                file.writelines(chunk)
+                file.truncate()
+        query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
+        try:
+            with _database().cursor() as cursor:
+                return pl.DataFrame(cursor.sql(query))
+        except (duckdb.Error, pl.exceptions.ComputeError):  # the second, if it fails part way
+            return None
+
     with writing(Path(tempfile.gettempdir())):
-        if not hasattr(_own, "scratch"):  # reused by this thread, and removed when it ends
-            _own.scratch = tempfile.NamedTemporaryFile(prefix=".rca-")  # noqa: SIM115
-        _own.scratch.seek(0)
-        _own.scratch.writelines(chunk)
-        _own.scratch.truncate()
-    query = f"from {function}({literal(_own.scratch.name)}, hive_partitioning = false, {options})"
-    try:
-        with _database().cursor() as cursor:
-            return pl.DataFrame(cursor.sql(query))
-    except (duckdb.Error, pl.exceptions.ComputeError):  # the second, if it fails part way
-        return None
+        folder = tempfile.TemporaryDirectory(prefix=".rca-")
+    with folder as scratch:
+        yield parse
 
 
 @cache

@@ -17,7 +17,7 @@ import polars as pl
 from rc_analytics.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
-from rc_analytics.formats.chunks import in_chunks, opened, parse_chunk, read_blocks
+from rc_analytics.formats.chunks import ChunkParser, chunk_parser, in_chunks, opened, read_blocks
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
@@ -68,7 +68,7 @@ def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
     def read(numbered: tuple[int, list[bytes]]) -> pl.DataFrame:
         number, chunk = numbered
         try:
-            return _regular_rows(chunk, table)
+            return _regular_rows(chunk, table, parse)
         except _IrregularError:
             pass
         try:
@@ -78,7 +78,8 @@ def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
             before = sum(block.count(b"\n") for block in earlier)
             return _frame(_rows(chunk, path, first_line=before + 1), table)
 
-    return in_parallel(read, enumerate(in_chunks(read_blocks(path))))
+    with chunk_parser("read_json") as parse:
+        yield from in_parallel(read, enumerate(in_chunks(read_blocks(path))))
 
 
 def _lines(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[tuple[int, bytes]]:
@@ -146,7 +147,7 @@ def _typed(encoded: pl.Series) -> pl.Series:
     return _unquoted(encoded)
 
 
-def _regular_rows(chunk: list[bytes], table: Table) -> pl.DataFrame:
+def _regular_rows(chunk: list[bytes], table: Table, parse: ChunkParser) -> pl.DataFrame:
     # The first lines nearly always show every key. If they do not, all of the lines will.
     for sample in ([chunk[0][: chunk[0].find(b"\n", _SAMPLE_BYTES) + 1 or None]], chunk):
         kinds = _kinds(sample, table)
@@ -157,7 +158,7 @@ def _regular_rows(chunk: list[bytes], table: Table) -> pl.DataFrame:
         lead = [msgspec.json.encode({k: v[n] for k, v in kinds.items()}) + b"\n" for n in (0, 1)]
         options = """format = 'newline_delimited', records = true, sample_size = 2,
             map_inference_threshold = -1"""
-        rows = parse_chunk("read_json", options, [*lead, *chunk])
+        rows = parse(options, [*lead, *chunk])
         if rows is None or rows.columns != list(kinds):
             continue
         columns = {

@@ -25,7 +25,7 @@ from rc_analytics.scoring.partitions import partitions
 from rc_analytics.scoring.references import with_references
 from rc_analytics.scoring.roster import Roster
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
-from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, REFERENCES, free_names
+from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, REFERENCES, free_names, spelling
 
 MAX_RECEIPTS = 2_000_000_000
 
@@ -158,6 +158,9 @@ class _Run:
         new = {
             name: header for name, header in user_columns(rows.columns).items() if name not in named
         }
+        # A column that a metric reads is known by its name, like ours, whatever its case.
+        wanted = {spelling(name): name for name in self._needed if name not in new.values()}
+        new = {name: wanted.pop(spelling(header), header) for name, header in new.items()}
         taken = [*self._item_names.values(), *named.values()]
         free = free_names(new.values(), taken, list(self._scorers), prefix)
         named |= {name: free[header] for name, header in new.items()}
@@ -187,7 +190,11 @@ class _Run:
             pl.read_parquet(self._folder / p.file, columns=columns, glob=False) for p in parts
         ]
         if graded:
-            scores.add(average_passes(pl.concat(graded), list(self._scorers)))
+            from rc_analytics.evidence.stability import with_passes
+
+            averaged = average_passes(pl.concat(graded), list(self._scorers))
+            scans = [pl.scan_parquet(self._folder / p.file, glob=False) for p in parts]
+            scores.add(with_passes(averaged, pl.concat(scans, how="diagonal_relaxed")))
 
     def _candidates(self, configurations: Mapping[str, Configuration]) -> list[Candidate]:
         candidates = [
