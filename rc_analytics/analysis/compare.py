@@ -22,7 +22,7 @@ from rc_analytics.errors import InputError, listing, playing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.files import PathLike
 from rc_analytics.metrics.objects import same_value
-from rc_analytics.scoring.loading import load
+from rc_analytics.scoring.loading import load, load_baseline
 from rc_analytics.statistics.intervals import CONFIDENCE, Difference
 from rc_analytics.statistics.multiplicity import holm
 from rc_analytics.statistics.planning import cases_to_detect, detectable_change
@@ -120,8 +120,9 @@ def _runs(
         fix = "give --baseline-candidate-id, or other evidence with --baseline"
         raise InputError("compare", "there is no baseline", fix, "missing_baseline")
     with playing("baseline"):
-        other = head.evidence if baseline is None or baseline == evidence else load(baseline)
-        return head, Run.select(other, baseline_candidate, "baseline")
+        other = head.evidence if baseline is None or baseline == evidence else baseline
+        base = load_baseline(other, baseline_candidate, head.evidence)
+        return head, Run.select(*base, "baseline")
 
 
 def _refuse_unlike(pair: Pair) -> None:

@@ -21,7 +21,7 @@ from rc_analytics.gate.policy import ItemRules, Requirements
 from rc_analytics.gate.policy_file import PolicyFile
 from rc_analytics.gate.rules import RULES
 from rc_analytics.gate.selection import slices
-from rc_analytics.scoring.loading import load
+from rc_analytics.scoring.loading import load, load_baseline
 
 _NO_CONFIG = "missing_or_invalid_config"
 _NO_CHANGES = Changes(dict.fromkeys(["regressed", "fixed", "excluded", "total"], 0), [], 0)
@@ -49,8 +49,8 @@ def check(
     base = None
     if baseline is not None:
         with playing("baseline"):
-            loaded = head.evidence if baseline == evidence else load(baseline)
-            base = Run.select(loaded, baseline_candidate, "baseline")
+            given = head.evidence if baseline == evidence else baseline
+            base = Run.select(*load_baseline(given, baseline_candidate, head.evidence), "baseline")
     elif changed:
         raise _needs_baseline("--changed", "changed_requires_baseline")
     elif baseline_candidate is not None:

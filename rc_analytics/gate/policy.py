@@ -168,6 +168,10 @@ class ItemRules(_Rules, frozen=True):
         Annotated[int, Meta(ge=0), _says("The most items that may score below the baseline.")]
         | UnsetType
     ) = UNSET
+    maximum_unstable_rate: (
+        Annotated[Fraction, _says("The largest share of items whose passes score over 0.05 apart.")]
+        | UnsetType
+    ) = UNSET
     metrics: (
         Annotated[
             dict[NonBlank, MetricRules],

@@ -14,6 +14,7 @@ from rc_analytics.documents import convert, parse_object, read_bytes, refuse_exc
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import PathLike, local_path
 from rc_analytics.gate.policy import Policy, Requirements
+from rc_analytics.gate.shorthand import in_full
 
 MAX_POLICY_BYTES = 10 << 20
 MAX_POLICY_VALUES = 200_000
@@ -22,13 +23,11 @@ INVALID = "invalid_policy"
 
 # Natural guesses that look nothing like the key they mean.
 _SYNONYMS = {
-    "by": "column",
-    "where": "filter",
     "rules": "requirements",
     "version": "schema_version",
     "min": "minimum",
     "max": "maximum",
-    "params": "parameters",
+    "quality_metric": "metric",
 }
 _EXAMPLES = {
     "schema_version": "the number 1",
@@ -38,10 +37,11 @@ _EXAMPLES = {
     "confidence": "a number above 0.5 and below 1, such as 0.95",
     "on_missing": '"worst_case" or "indeterminate"',
     "compare_on": '"shared_items" or "same_items"',
+    "filter": "an SQL condition such as \"language = 'de'\"",
     "must_pass": "a filter such as \"channel = 'phone'\", or a list of them",
     "slices": 'a list such as [{"column": "language", "quality": {"minimum": 0.9}}]',
-    "metrics": '{"similarity": {"minimum": 0.9}}',
-    "sql": '{"some_name": "select …"}',
+    "metrics": '{"similarity": {"minimum": 0.9}}, with each name once',
+    "sql": '{"some_name": "select …"}, with each name once',
 }
 
 
@@ -72,11 +72,12 @@ class PolicyFile(msgspec.Struct, frozen=True):
         return whole.removeprefix("sha256:")
 
     def requirements(self) -> Requirements:
+        document = in_full(self.document)
         try:
-            return msgspec.convert(self.document, Policy).requirements
+            return msgspec.convert(document, Policy).requirements
         except msgspec.ValidationError:
             # msgspec hides the keys of a mapping, so each section is checked again on its own.
-            sections = list(_sections(self.document, inspect.type_info(Policy), ""))
+            sections = list(_sections(document, inspect.type_info(Policy), ""))
             for path, section, kind in sections:
                 self._refuse_unknown_keys(path, section, kind)
             for path, section, kind in reversed(sections):
@@ -96,6 +97,8 @@ class PolicyFile(msgspec.Struct, frozen=True):
                 for inner in option.fields
             )
             fix = suggestion(_SYNONYMS.get(key, key), known, nested)
+            if key in Requirements.__struct_fields__:
+                fix = "write it directly under 'requirements'"
             raise InputError(self._place(path), f"there is no key {quoted(key)}", fix, INVALID)
 
     def _refuse_bad_values(

@@ -8,10 +8,9 @@ import polars as pl
 
 from rc_analytics.analysis.pairing import Ids, Run
 from rc_analytics.engines import literal
-from rc_analytics.errors import InputError, listing
+from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.functions import define_text_functions
-from rc_analytics.evidence.measures import ANSWERED
 from rc_analytics.evidence.queries import Query
 from rc_analytics.evidence.session import TABLES, Confinement, Views, session, stacked, views_of
 from rc_analytics.gate.facts import ROLES, Lineup, Role
@@ -50,11 +49,13 @@ def matching_ids(evidence: Evidence, condition: str, place: str) -> pl.Series:
 
 
 def compares(setting: str | SqlRule) -> bool:
-    """Whether a query has the parameter `$baseline`."""
+    """Whether a query asks for the baseline: by a parameter, or as the run 'baseline'."""
     try:
-        return _uses(Query.of(_written(setting).query), r"\$baseline")
+        query = Query.of(_written(setting).query)
     except InputError:
         return False  # running it will name the place
+    names_run = _uses(query, r"\brun") and "'baseline'" in query.text
+    return names_run or _uses(query, r"\$baseline(_run)?")
 
 
 def offending_rows(lineup: Lineup, setting: str | SqlRule, place: str) -> Rows:
@@ -63,6 +64,8 @@ def offending_rows(lineup: Lineup, setting: str | SqlRule, place: str) -> Rows:
     runs = {role: lineup.run(role) for role in roles}
     try:
         query = Query.of(written.query)
+        if "baseline" not in runs:
+            _refuse_unseen_baseline(query, lineup)
         rows = _rows(query, written, runs)
     except InputError as error:
         fix = re.sub(r"give --param (\w+)=VALUE", r"give it as parameters.\1", error.fix)
@@ -74,6 +77,15 @@ def offending_rows(lineup: Lineup, setting: str | SqlRule, place: str) -> Rows:
         known = rows["item_id"].filter(rows["item_id"].is_in(lineup.ids.implode()))
         ids = Ids.of(known.unique()).item_ids
     return Rows(rows.height, ids, None if rows.height else next(gaps, None))
+
+
+def _refuse_unseen_baseline(query: Query, lineup: Lineup) -> None:
+    """An id that is only in the baseline's evidence would match no row, and so pass."""
+    name = lineup.run("baseline").candidate.candidate_id
+    is_named = literal(name) in query.text and _uses(query, r"\bcandidate_id")
+    if is_named and name not in lineup.run("candidate").evidence.roster:
+        problem = f"it names {quoted(name)}, which is only in the baseline's evidence"
+        raise InputError(query.name, problem, "write $baseline in its place")
 
 
 def _rows(query: Query, written: SqlRule, runs: dict[Role, Run]) -> pl.DataFrame:
@@ -102,12 +114,13 @@ def _views(run: Run, query: Query) -> Views:
 
 
 def _incomplete(run: Run, query: Query) -> Iterator[str]:
-    for column in (*run.evidence.metrics, "cost_usd", "latency_ms"):
-        # An error always lacks a score, but makes neither cost nor latency unknown.
-        calls = run.receipts if column in run.evidence.metrics else run.receipts.filter(ANSWERED)
+    """The columns with nulls that a query reads, unless its author has tested them for null."""
+    for column in (*run.evidence.metrics, "output", "cost_usd", "latency_ms"):
+        is_tested = not query.summary and _uses(query, rf"\b{column}\s+is\s+(not\s+)?null")
         if (
             _uses(query, rf"\b{column}")
-            and calls.select(pl.col(column).has_nulls()).collect().item()
+            and not is_tested
+            and run.receipts.select(pl.col(column).has_nulls()).collect().item()
         ):
             yield column
 

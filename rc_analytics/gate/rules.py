@@ -15,6 +15,7 @@ from rc_analytics.gate.judging import INCOMPLETE, Ask, Measurement, Rule
 from rc_analytics.gate.policy import MetricPin, MustPass
 from rc_analytics.gate.policy_sql import MAX_ROWS, compares, offending_rows
 from rc_analytics.gate.selection import filtered
+from rc_analytics.gate.stability_rule import UNSTABLE_RATE
 from rc_analytics.metrics.metric import Signature
 
 COST_UNKNOWN = "measurement_comparability_not_established"
@@ -161,6 +162,7 @@ RULES = (
     *score_rules.rules_under("quality"),
     Rule("maximum_regressed_items", _regressed_items, "items", "maximum", needs_baseline=True),
     Rule("must_pass", _must_pass, "items", "maximum", threshold=_none),
+    UNSTABLE_RATE,
     *score_rules.rules_under("metrics.*"),
     Rule(
         "cost.maximum_increase_percent",

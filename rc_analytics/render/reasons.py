@@ -12,6 +12,7 @@ REASONS = {
     "insufficient_evidence": "these cases are too few to tell",
     "no_matching_items": "the filter matches no item",
     "missing_values": "a query reads a column with nulls, which would slip through it",
+    "stability_not_measured": "some items have a single pass, a missing score or a reused result",
     "no_shared_items": "the baseline has none of these items unchanged",
     "metric_not_scored": "the run was not scored with this metric",
     "incomplete_run": (

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 
 import rc_analytics as rc
+from rc_analytics.gate.policy import Requirements
 from rc_analytics.gate.policy_file import PolicyFile
 from tests.support import policy, scored
 
@@ -99,10 +101,19 @@ def test_bad_yaml(here, text, code, message):
             "",
             "no score per item",
         ),
-        ({"slices": [{"by": "language", "minimum_items": 1}]}, ".slices[0]", "write 'column'"),
+        ({"slices": [{"by": "a", "column": "b", "minimum_items": 1}]}, ".slices[0]", "no key 'by'"),
+        (
+            {"slices": [{"by": "a", "minimum_items": 9, "requirements": {"minimum_items": 1}}]},
+            ".slices[0]",
+            "no key 'requirements'",
+        ),
+        ({"slices": [{"filter": {"a": 1}, "minimum_items": 1}]}, ".slices[0].filter", "SQL"),
+        ({"sql": [{"name": "a", "query": "x"}, {"name": "a", "query": "y"}]}, ".sql", "name once"),
+        ({"metrics": [{"name": "wer", "minimum": 1}, {"minimum": 1}]}, ".metrics", "name once"),
+        ({"quality": {"maximum_regressed_items": 1}}, ".quality", "directly under"),
         ({"slices": [{"minimum_items": 1}]}, ".slices[0]", "a column or a filter"),
         ({"slices": [{"column": "language"}]}, ".slices[0]", "there is no rule here"),
-        ({"slices": {"language": {}}}, ".slices", "a list such as"),
+        ({"slices": "language"}, ".slices", "a list such as"),
         ({"must_pass": []}, ".must_pass", "a filter such as"),
     ],
 )
@@ -111,6 +122,36 @@ def test_an_error_names_the_field_and_what_was_meant(requirements, place, words)
         PolicyFile.read(policy(**requirements)).requirements()
     assert raised.value.place == f"policy, requirements{place}"
     assert words in str(raised.value)
+
+
+FEW = {"minimum_items": 3}
+BY_TASK = [{"column": "task", **FEW}]
+
+
+@pytest.mark.parametrize(
+    ("key", "short", "full"),
+    [
+        ("slices", [{"column": "task", "requirements": FEW}], BY_TASK),
+        ("slices", [{"by": "task", **FEW}], BY_TASK),
+        ("slices", {"column": "task", **FEW}, BY_TASK),
+        ("slices", {"task": FEW}, BY_TASK),
+        ("slices", {"task": {"requirements": FEW}}, BY_TASK),
+        ("slices", {"de": {"where": "x", **FEW}}, [{"name": "de", "filter": "x", **FEW}]),
+        ("must_pass", {"where": "x"}, {"filter": "x"}),
+        ("sql", "slowest", {"1": "slowest"}),
+        ("sql", ["x", {"name": "b", "query": "y"}], {"1": "x", "b": {"query": "y"}}),
+        (
+            "sql",
+            {"name": "b", "query": "y", "params": {"n": 1}},
+            {"b": {"query": "y", "parameters": {"n": 1}}},
+        ),
+        ("metrics", [{"name": "wer", "minimum": 1}], {"wer": {"minimum": 1}}),
+        ("metrics", {"wer": {"quality": {"minimum": 1}}}, {"wer": {"minimum": 1}}),
+    ],
+)
+def test_other_spellings_mean_the_full_form(key, short, full):
+    expected = msgspec.convert({key: full}, Requirements)
+    assert PolicyFile.read(policy(**{key: short})).requirements() == expected
 
 
 @pytest.mark.parametrize("name", ["policy", "request"])

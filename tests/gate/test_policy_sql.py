@@ -65,7 +65,7 @@ def test_a_query_must_return_no_rows(evidence, query, rows, ids):
             "from scores where quality_worst < 1", "fail", id="the-worst-case-has-no-nulls"
         ),
         pytest.param("from receipts where latency_ms > 9", "indeterminate", id="nothing-was-timed"),
-        pytest.param("from receipts where output = 'quality'", "pass", id="it-reads-no-score"),
+        pytest.param("from receipts where item_id = 'quality'", "pass", id="it-reads-no-score"),
     ],
 )
 def test_a_missing_score(evidence, query, status):
@@ -98,3 +98,27 @@ def test_sql_reaches_only_the_evidence_and_quotes_none_of_it(here, evidence, req
         rc.check(evidence, policy(**requirement), candidate="head")
     assert "secret" not in str(raised.value)
     assert (here / "private.csv").read_text() == "name\nsecret\n"
+
+
+@pytest.mark.parametrize(
+    ("condition", "status"),
+    [
+        pytest.param("output not like 'a%'", "indeterminate", id="an-absent-output"),
+        pytest.param("latency_ms > 100", "indeterminate", id="an-untimed-error"),
+        pytest.param("output is null or output <> 'a'", "fail", id="counted-by-the-author"),
+        pytest.param("output IS NOT NULL and output <> 'a'", "pass", id="excused-by-the-author"),
+    ],
+)
+def test_a_timeout_does_not_slip_through_a_query(condition, status):
+    run = scored(["a", "a"], {"m": [{"output": "a", "latency_ms": 5}, {"error": "timeout"}]})
+    asked = policy(sql={"q": f"select item_id from receipts where {condition}"})
+    assert rc.check(run, asked).status == status
+
+
+def test_a_query_never_passes_for_want_of_the_baselines_rows():
+    head, base = scored(["a"], {"new": ["b"]}), scored(["a"], {"old": ["a"]})
+    drops = "from scores x join scores y using (item_id) where x.quality < y.quality and "
+    by_run = policy(sql={"q": drops + "y.run = 'baseline'"})
+    assert rc.check(head, by_run, baseline=base).status == "fail"
+    with pytest.raises(rc.InputError, match=r"write \$baseline"):
+        rc.check(head, policy(sql={"q": drops + "y.candidate_id = 'old'"}), baseline=base)

@@ -28,7 +28,7 @@ from rc_analytics.render.document import (
     "--policy", required=True, metavar="FILE", help="The requirements to meet, as JSON or YAML."
 )
 @option("--candidate-id", "candidate", metavar="ID", help="Needed where EVIDENCE has several.")
-@option("--baseline", metavar="EVIDENCE", help="What to compare with. It may be EVIDENCE itself.")
+@option("--baseline", metavar="EVIDENCE", help="EVIDENCE itself, other evidence, or `accepted`.")
 @option(
     "--baseline-candidate-id",
     "baseline_candidate",
@@ -41,7 +41,8 @@ from rc_analytics.render.document import (
 def command(style: str, **options: Any) -> int:
     """Check a candidate against a policy and a baseline.
 
-    EVIDENCE is a folder or a JSON file. Exit 0: pass. 2: fail or indeterminate. 1: error.
+    EVIDENCE is a folder, a JSON file or a run id.
+    Exit 0: pass. 2: fail or indeterminate. 1: error.
 
     \b
     Example:

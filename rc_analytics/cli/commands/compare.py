@@ -11,7 +11,7 @@ from rc_analytics.cli.console import format_option, show, working
 @click.command("compare")
 @click.argument("evidence")
 @option("--candidate-id", "candidate", metavar="ID", help="Needed where EVIDENCE has several.")
-@option("--baseline", metavar="EVIDENCE", help="Where the baseline is, if not in EVIDENCE.")
+@option("--baseline", metavar="EVIDENCE", help="Other evidence that holds it, or `accepted`.")
 @option(
     "--baseline-candidate-id",
     "baseline_candidate",
@@ -38,7 +38,8 @@ from rc_analytics.cli.console import format_option, show, working
 def command(style: str, **options: Any) -> None:
     """Say whether a candidate is better than a baseline, and what got worse.
 
-    EVIDENCE is a folder or a JSON file. It exits 0 whatever the verdict: `rca check` is the gate.
+    EVIDENCE is a folder, a JSON file or a run id.
+    It exits 0 whatever the verdict: `rca check` is the gate.
 
     \b
     Example:

@@ -28,7 +28,8 @@ from rc_analytics.render.document import visible
 def command(no_receipts: bool, **options: Any) -> None:
     """Write one offline HTML page for the person who decides.
 
-    EVIDENCE is a folder or a JSON file. It exits 0 whatever the verdict: `rca check` is the gate.
+    EVIDENCE is a folder, a JSON file or a run id.
+    It exits 0 whatever the verdict: `rca check` is the gate.
 
     \b
     Example:

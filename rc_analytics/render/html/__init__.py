@@ -10,7 +10,7 @@ from rc_analytics.files import PathLike, refuse_overlap, write_file
 from rc_analytics.render.html.aggregates import aggregates_only
 from rc_analytics.render.html.findings import choose_runs, gather
 from rc_analytics.render.html.page import page
-from rc_analytics.scoring.loading import load
+from rc_analytics.scoring.loading import load, load_baseline
 
 
 def report_html(
@@ -32,8 +32,11 @@ def report_html(
     """
     with playing("candidate"):
         own = load(evidence)
-    with playing("baseline"):
-        other = None if baseline is None else own if baseline == evidence else load(baseline)
+    other = None
+    if baseline is not None:
+        with playing("baseline"):
+            given = own if baseline == evidence else baseline
+            other, baseline_candidate = load_baseline(given, baseline_candidate, own)
     policy_files = [policy] if isinstance(policy, str | os.PathLike) else []
     refuse_overlap([path], [*own.paths, *(other.paths if other else []), *policy_files])
 
