@@ -16,7 +16,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from rc_analytics.configuration import digest
+from rc_analytics.configuration import digest, json_digest
 from rc_analytics.documents import convert, read_bytes
 from rc_analytics.errors import InputError, WriteError, first_line, listing, quoted
 from rc_analytics.evidence import folder as folders
@@ -57,6 +57,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     n_receipts: int
     sha256: str
     """Of the manifest, so the same for the same evidence."""
+    items_sha256: str
+    """Of the items' files. Runs that share it had the same items."""
     winner: str | None
     ranking: list[Standing]
 
@@ -237,6 +239,7 @@ def _record_of(evidence: Evidence) -> RunRecord:
         n_items=evidence.item_count,
         n_receipts=evidence.receipt_count,
         sha256=digest(manifest.encode()),
+        items_sha256=json_digest([part.sha256 for part in manifest.tables.items]),
         winner=next((s.candidate_id for s in evidence.ranking if s.is_winner), None),
         ranking=evidence.ranking,
     )
