@@ -46,15 +46,25 @@ class Query:
         return bool(re.search(rf"\b{word}\b", self.text, re.IGNORECASE))
 
 
+def reusing(name: str) -> Query:
+    """A named query that reads what it includes from a table, such as `confusion_rows`."""
+    return Query(_INCLUSION.sub(r"from \1_rows", _texts()[name]), name)
+
+
 @cache
-def named_queries() -> dict[str, Query]:
+def _texts() -> dict[str, str]:
     from importlib.resources import files
 
-    texts = {
+    return {
         file.name.removesuffix(".sql"): file.read_text("utf-8")
         for file in files("rc_analytics.sql").iterdir()
         if file.name.endswith(".sql")
     }
+
+
+@cache
+def named_queries() -> dict[str, Query]:
+    texts = _texts()
 
     def whole(text: str) -> str:
         return _INCLUSION.sub(lambda found: indent(texts[found[1]].rstrip(), "    "), text)

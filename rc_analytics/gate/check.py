@@ -64,7 +64,7 @@ def check(
         if ask.needs_baseline and base is None:
             raise _needs_baseline(ask.place, "missing_baseline")
 
-    head = on_references_of(base, head) if base else head
+    as_stored, head = head, on_references_of(base, head) if base else head
     pair = Pair(head, base or head, shared_only=requirements.compare_on == "shared_items")
     lineup = Lineup(pair, has_baseline=base is not None)
     facts = Facts(Grouping(lineup))
@@ -92,6 +92,7 @@ def check(
         baseline=_subject(base, is_sound=not theirs) if base else None,
         policy_sha256=policy_file.sha256,
         reference_source=head.evidence.manifest.reference_source,
+        borrowed_references=head is not as_stored,
         item_differences=pair.item_differences,
         changed=(_NO_CHANGES if issues else changed_cases(pair, max_cases)) if changed else None,
     )

@@ -97,6 +97,8 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     policy_sha256: str
     reference_source: str = "labels"
     """With anything but `labels`, scores measure agreement and not accuracy."""
+    borrowed_references: bool = False
+    """Whether the candidate had no labels, and was scored against the baseline's references."""
     item_differences: ItemDifferences | None = None
     changed: Changes | None = None
 

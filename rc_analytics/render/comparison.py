@@ -8,7 +8,9 @@ from rc_analytics.analysis.comparison import Case, Comparison, Contrast, Slice
 from rc_analytics.analysis.diffs import MAX_LENGTH, Piece, text_diff
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import Pieces, with_code
+from rc_analytics.render.lines import BORROWED, Pieces, with_code
+from rc_analytics.statistics.intervals import mid_p_mcnemar
+from rc_analytics.statistics.planning import POWER
 
 MAX_SLICES_SHOWN = 100
 
@@ -66,7 +68,7 @@ def notes(comparison: Comparison) -> list[Line]:
 
 def caveats(comparison: Comparison) -> list[Line]:
     """What a reader must know to trust the verdict."""
-    return [*_missing(comparison), *_scope(comparison)]
+    return [*_missing(comparison), *_lopsided(comparison), *_scope(comparison)]
 
 
 def configuration_lines(comparison: Comparison) -> list[Line]:
@@ -112,11 +114,21 @@ def _missing(c: Comparison) -> Iterator[Line]:
         yield f"Left out for want of a usable reference: {figures.counted(c.ungradable, 'item')}."
 
 
+def _lopsided(c: Comparison) -> Iterator[Line]:
+    """Small moves that nearly all go one way, which the verdict on the mean would hide."""
+    is_open = c.verdict == "inconclusive" and c.method == "bounded_t"
+    if is_open and c.regressed > c.fixed and mid_p_mcnemar(c.fixed, c.regressed) < 1 - c.confidence:
+        yield (
+            "More items fell than rose, by more than chance. The mean is still undecided, because"
+            " a few large gains could outweigh many small drops."
+        )
+
+
 def _scope(c: Comparison) -> Iterator[Line]:
     if c.measure == "agreement":
         yield "The references are a model's answers and not labels: a change is not always a fault."
     if c.borrowed_references:
-        yield "The candidate has no labels, so it was scored against the baseline's references."
+        yield BORROWED
     if c.experiment_id and c.baseline_experiment_id not in (None, c.experiment_id):
         names = Verbatim(c.experiment_id), Verbatim(str(c.baseline_experiment_id))
         yield ["The runs are of different experiments: ", names[0], " against ", names[1], "."]
@@ -140,11 +152,14 @@ def power_notes(c: Comparison) -> Iterator[Line]:
     """What these items can show."""
     if c.detectable_change is not None:
         size = figures.plain(c.detectable_change, 2)
-        yield f"These items would show a true change of {size} four times in five."
+        yield (
+            f"This set is large enough to detect a change of {size} or more ({POWER:.0%} power)."
+            " A smaller one may be missed."
+        )
     elif c.paired:
-        yield "These items are too few to show a change of any size reliably."
+        yield "This set is too small to detect a change of any size reliably."
     if c.detect and c.cases_needed:
-        yield f"To show a change of {figures.plain(c.detect)} takes about {c.cases_needed:,} items."
+        yield f"To detect {figures.plain(c.detect)} takes about {c.cases_needed:,} items."
 
 
 def _slices(c: Comparison) -> Iterator[Block]:
@@ -166,11 +181,17 @@ def _slices(c: Comparison) -> Iterator[Block]:
         yield Paragraph(with_code(f"`--format json` has the other {hidden:,}."))
 
 
+def slice_value(part: Slice) -> str | Verbatim:
+    if not part.value:
+        return "(none)" if part.value is None else "(empty)"
+    return Verbatim(part.value, 60)
+
+
 def _slice_row(part: Slice, *, has_gaps: bool) -> list[Line]:
     counts = [part.items] * has_gaps + [part.paired, part.regressed, part.fixed]
     return [
         Verbatim(part.column),
-        Verbatim(part.value, 60) if part.value else "(none)" if part.value is None else "(empty)",
+        slice_value(part),
         *(f"{count:,}" for count in counts),
         signed(part.difference),
         span(part),

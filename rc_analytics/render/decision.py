@@ -19,7 +19,14 @@ from rc_analytics.render.document import (
     Table,
     Verbatim,
 )
-from rc_analytics.render.lines import Pieces, agreement_note, explained, id_list, with_code
+from rc_analytics.render.lines import (
+    BORROWED,
+    Pieces,
+    agreement_note,
+    explained,
+    id_list,
+    with_code,
+)
 from rc_analytics.scoring.verify import Verification
 
 _STATUSES = {"fail": "failed", "indeterminate": "indeterminate", "pass": "passed"}
@@ -126,8 +133,10 @@ def issue_note(issue: Issue) -> Pieces:
 
 
 def item_notes(decision: Decision) -> Iterator[Line]:
-    """The items that were not compared, or have no score."""
+    """Where the references came from, and the items that were not compared or have no score."""
     population = decision.population
+    if decision.borrowed_references:
+        yield BORROWED
     if differences := decision.item_differences:
         if population:
             yield (

@@ -5,6 +5,8 @@ from rc_analytics.render.reasons import REASONS
 
 Pieces = list[str | Verbatim]
 
+BORROWED = "The candidate has no labels, so it was scored against the baseline's references."
+
 _IDS_SHOWN = 10
 
 

@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import msgspec
 import polars as pl
@@ -10,7 +11,8 @@ from rc_analytics.analysis.diffs import text_diff
 from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.statistics.intervals import Difference
 from rc_analytics.statistics.sample import Sample
-from tests.support import configuration, scored
+from tests.runs import supplied, write
+from tests.support import configuration, policy, scored
 
 IDS = {"candidate": "new", "baseline_candidate": "old"}
 FLAGS = ("--candidate-id", "new", "--baseline-candidate-id", "old")
@@ -204,6 +206,19 @@ def test_a_run_with_no_labels_is_scored_against_the_baseline(rca, references, so
     assert (found.measure, found.borrowed_references) == ("agreement", True)
     assert [(case.item_id, case.reference) for case in found.cases] == [("i1", "b")]
     assert "Agreement" in rca("compare", "head", "--baseline", "base").out
+    write("policy.json", policy(minimum_items=1))
+    checked = rca("check", "head", "--baseline", "base", "--policy", "policy.json").out
+    rc.report_html("head", "page.html", baseline="base", receipts=False)
+    for text in (checked, Path("page.html").read_text("utf-8")):
+        assert "The candidate has no labels" in text
+
+
+@pytest.mark.parametrize(("fallen", "is_said"), [(40, True), (22, False)])
+def test_many_small_drops_are_pointed_out(rca, fallen, is_said):
+    supplied({"old": [0.8] * 40, "new": [0.75] * fallen + [0.85] * (40 - fallen)}).save("run")
+    text = rca("compare", "run", *FLAGS).out
+    assert text.startswith("Inconclusive")
+    assert ("More items fell than rose" in text) == is_said
 
 
 @pytest.mark.parametrize("style", ["text", "markdown"])

@@ -98,6 +98,15 @@ def test_the_clustered_error_is_that_of_the_formula():
     assert clustered.squared_error == pytest.approx(3 / 2 * (2.25 + 0.25 + 1) / 64)
 
 
+def test_with_many_clusters_the_interval_is_the_t_interval_on_that_error():
+    random = np.random.default_rng(3)
+    values = random.uniform(-0.4, 0.4, (300, 1)) + random.uniform(-0.3, 0.3, (300, 5))
+    rows = pl.LazyFrame({"x": values.ravel(), "group": np.repeat(np.arange(300), 5)})
+    found = Difference(Sample.of(rows, pl.col("x"), pl.col("group"))).interval()
+    expected = stats.ttest_1samp(values.mean(axis=1), 0).confidence_interval()
+    assert found == pytest.approx(tuple(expected), abs=1e-4)
+
+
 def test_copies_of_an_item_add_no_certainty():
     values = np.random.default_rng(2).normal(0, 0.3, 200).clip(-1, 1)
     copies = sample(values.repeat(10), np.arange(200).repeat(10))

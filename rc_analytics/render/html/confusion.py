@@ -1,10 +1,13 @@
-"""The rows of the `confusion` query, laid out as a matrix for each side."""
+"""The rows of the `confusion` query, as a matrix for each side and as figures for each label."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
 
 import polars as pl
 
+from rc_analytics.evidence.queries import reusing
+from rc_analytics.evidence.session import session
+from rc_analytics.render import figures
 from rc_analytics.render.document import Line, Paragraph, Table, Verbatim
 from rc_analytics.render.html.blocks import Cell, Gallery, Matrix, PageBlock, left_out
 
@@ -43,7 +46,7 @@ def confusion_blocks(confusions: Mapping[str, pl.DataFrame]) -> list[PageBlock]:
     legend = "Each row is an expected label, and each column the answer given. Mistakes are red."
     if 0 in further:
         legend += " A near miss is the expected label, written in a way that the metric refused."
-    blocks: list[PageBlock] = [Paragraph(legend), Gallery(matrices)]
+    blocks: list[PageBlock] = [Paragraph(legend), Gallery(matrices), *_by_label(confusions, labels)]
     if hidden := worst.height - len(labels):
         lead = Paragraph("The candidate's commonest mistakes, over all labels.")
         advice = "Those shown have the most mistakes."
@@ -74,6 +77,29 @@ def _cells(counts: Mapping[tuple[int, int], int], row: int, columns: list[int]) 
         Cell(count, column == row, bisect_left(_SHADES, count / (sum(own) or 1)))
         for column, count in zip(columns, own, strict=True)
     ]
+
+
+def _by_label(confusions: Mapping[str, pl.DataFrame], labels: list[str]) -> list[PageBlock]:
+    """The `labels` query, over the counts at hand."""
+    counts = pl.concat(rows.with_columns(run=pl.lit(side)) for side, rows in confusions.items())
+    with session({}, frames={"confusion_rows": counts}) as database:
+        table = database.frame(reusing("labels"), {}).filter(pl.col("label").is_in(labels))
+    rows = table.rows_by_key(["run", "label"], named=True, unique=True)
+
+    def line(label: str) -> list[Line]:
+        sides = [rows.get((side, label), {}) for side in confusions]
+        moves = (
+            " → ".join(figures.score(side.get(name)) for side in sides)
+            for name in ("precision", "recall", "f1")
+        )
+        return [Verbatim(label, 60), f"{rows['candidate', label]['support']:,}", *moves]
+
+    legend = (
+        "Precision is how often an answer with this label was right. Recall is how many of the"
+        " cases with this label were answered right."
+    ) + " Arrows go from the baseline to the candidate." * (len(confusions) > 1)
+    numbers = ["cases", "precision", "recall", "F1"]
+    return [Paragraph(legend), Table(["label", *numbers], [*map(line, labels)], numeric=numbers)]
 
 
 def _mistakes(rows: pl.DataFrame) -> Table:

@@ -3,7 +3,7 @@
 from rc_analytics.analysis.comparison import Comparison, Slice
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Estimate, interval_chart
-from rc_analytics.render.comparison import p_value, signed, span
+from rc_analytics.render.comparison import p_value, signed, slice_value, span
 from rc_analytics.render.document import Line, Paragraph, Table, Verbatim
 from rc_analytics.render.html.blocks import MAX_ROWS, TONES, Figure, Gallery, PageBlock, left_out
 
@@ -45,12 +45,6 @@ def change_figure(comparison: Comparison, slices: list[Slice]) -> Figure:
     if len(slices) < len(comparison.slices):
         caption += f" The worst {len(slices)} slices are drawn."
     return Figure("Change in score", caption, interval_chart(estimates, "Change", mark=0))
-
-
-def slice_value(part: Slice) -> str | Verbatim:
-    if not part.value:
-        return "(none)" if part.value is None else "(empty)"
-    return Verbatim(part.value, 60)
 
 
 def _row(part: Slice) -> list[Line]:

@@ -8,13 +8,12 @@ from rc_analytics.evidence.ranking import Standing
 from rc_analytics.gate.decision import Decision
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
-from rc_analytics.render.comparison import caveats, power_notes, signed, span
+from rc_analytics.render.comparison import caveats, power_notes, signed, slice_value, span
 from rc_analytics.render.decision import issue_note, measured
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim
 from rc_analytics.render.html.blocks import TONES, Summary, Tile
 from rc_analytics.render.html.findings import Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
-from rc_analytics.render.html.slices import slice_value
 from rc_analytics.render.lines import Pieces, explained, with_code
 from rc_analytics.render.reasons import REASONS
 

@@ -128,6 +128,13 @@ def test_the_matrix_keeps_near_misses_strays_and_errors_apart(report):
     ]
 
 
+def test_each_label_has_its_precision_recall_and_f1(report):
+    sides = {"old": ["cat"] * 3 + ["dog"] * 3, "new": ["cat"] * 4 + ["dog", {"error": "timeout"}]}
+    text = report(scored(["cat"] * 3 + ["dog"] * 3, sides)).section("confusion")
+    assert "cat 3 1.000 → 0.750 1.000 → 1.000 1.000 → 0.857" in text
+    assert "dog 3 1.000 → 1.000 1.000 → 0.333 1.000 → 0.500" in text
+
+
 def test_free_text_has_no_matrix(report):
     texts = [f"summary {n}" for n in range(10)]
     assert "confusion" not in report(scored(texts, {"m": texts})).sections
