@@ -1,13 +1,116 @@
-"""What a call costs."""
+"""What a call costs: by the user's table, else as the provider billed it, else by genai-prices."""
 
-from rc_analytics.files import PathLike
-from rc_analytics.runner.providers.calls import Usage
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.errors import InputError, quoted
+from rc_analytics.files import PathLike, local_path
+from rc_analytics.runner.providers import PROVIDERS, Usage
+
+Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
+
+
+class Rates(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """A line of the user's table, in US dollars. The charges that it lists add up."""
+
+    input_per_million: Dollars = None
+    output_per_million: Dollars = None
+    cache_read_per_million: Dollars = None
+    cache_write_per_million: Dollars = None
+    per_audio_minute: Dollars = None
+    per_call: Dollars = None
+
+    def __post_init__(self) -> None:
+        rates = msgspec.structs.astuple(self)
+        if all(rate is None for rate in rates):
+            raise ValueError("there is no price")
+        if None in rates[:2] and any(rate is not None for rate in rates[:4]):
+            raise ValueError("tokens need both input_per_million and output_per_million")
+
+    def of(self, usage: Usage) -> float | None:
+        total = self.per_call or 0.0
+        if self.per_audio_minute:
+            if not usage.audio_seconds:
+                return None
+            total += self.per_audio_minute * usage.audio_seconds / 60
+        if self.input_per_million is None or self.output_per_million is None:
+            return total
+        fresh = usage.input_tokens
+        if fresh is None or usage.output_tokens is None:
+            is_free = not any(msgspec.structs.astuple(self)[:4])
+            return total if is_free else None
+        millionths = usage.output_tokens * self.output_per_million
+        for count, rate in (
+            (usage.cache_read_tokens, self.cache_read_per_million),
+            (usage.cache_write_tokens, self.cache_write_per_million),
+        ):
+            if count and rate is not None:
+                fresh -= count
+                millionths += count * rate
+        return None if fresh < 0 else total + (millionths + fresh * self.input_per_million) / 1e6
 
 
 class Prices:
-    def __init__(self, table: PathLike | None = None) -> None:
-        pass
+    """`table` maps `provider:model`, or `provider:*`, to `Rates`. The default is `RCA_PRICES`."""
+
+    def __init__(self, table: PathLike | Mapping[str, Any] | None = None) -> None:
+        source = (os.environ.get("RCA_PRICES") or {}) if table is None else table
+        place: object = "prices"
+        if not isinstance(source, Mapping):
+            place = path = local_path(source)
+            source = parse_object(read_bytes(path), path)
+        fix = f"give dollars under {', '.join(Rates.__struct_fields__)}"
+        self._rates: dict[str, Rates] = {}
+        for name, rates in source.items():
+            if ":" not in name:
+                problem = f"{quoted(name)} does not name a provider and a model"
+                raise InputError(place, problem, "write it like openai:gpt-4o-mini or ollama:*")
+            where = f"{place}, {name}"
+            self._rates[name] = convert(rates, Rates, where, fix=fix, code="invalid_input")
 
     def price(self, provider: str, model: str, usage: Usage) -> float | None:
-        """US dollars, or None where that is not known."""
-        return usage.billed_usd
+        """US dollars, or None where the price or what was used is not known."""
+        if rates := self._rates.get(f"{provider}:{model}") or self._rates.get(f"{provider}:*"):
+            return rates.of(usage)
+        if usage.billed_usd is not None:
+            return usage.billed_usd
+        seller = PROVIDERS[provider].priced_as if provider in PROVIDERS else None
+        return _list_price(seller, model, usage) if seller else None
+
+
+@lru_cache(maxsize=8192)
+def _list_price(seller: str, model: str, usage: Usage) -> float | None:
+    """From the data that ships with genai-prices. Its updater is never started."""
+    try:
+        import genai_prices
+    except ModuleNotFoundError:
+        fix = "run pip install 'rc-analytics[eval]'"
+        raise InputError("prices", "genai-prices is not installed", fix, "missing_extra") from None
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=usage.long_cache_write_tokens,
+        output_reasoning_tokens=usage.reasoning_tokens,
+        input_audio_tokens=usage.audio_tokens,
+        audio_seconds=usage.audio_seconds,
+        input_audio_seconds=usage.audio_seconds,
+    )
+    context = {"service_tier": usage.tier, "speed": usage.tier} if usage.tier else None
+    try:
+        found = genai_prices.calc_price(counts, model, provider_id=seller, price_context=context)
+    except (LookupError, ValueError):  # an unlisted model, or counts that contradict each other
+        return None
+    # The library takes a count that is absent for zero, and so would call the unknown free.
+    units = {unit for unit, rate in vars(found.model_price).items() if rate is not None}
+    if "audio_hours" in units:
+        is_known = bool(usage.audio_seconds)
+    else:
+        is_known = "input_mtok" in units and None not in (usage.input_tokens, usage.output_tokens)
+    return float(found.total_price) if is_known else None

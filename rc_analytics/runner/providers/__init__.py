@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rc_analytics.configuration import is_private
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.runner.credentials import Credentials
 from rc_analytics.runner.providers.calls import (
@@ -18,7 +17,8 @@ from rc_analytics.runner.providers.calls import (
     RetryableError,
     Usage,
 )
-from rc_analytics.runner.providers.provider import Provider, Settings
+from rc_analytics.runner.providers.provider import Provider
+from rc_analytics.runner.providers.settings import Service, Settings
 
 __all__ = [
     "PROVIDERS",
@@ -32,15 +32,50 @@ __all__ = [
     "Request",
     "RetryableError",
     "Usage",
+    "find_service",
     "open_provider",
 ]
 
 DEFAULT_TIMEOUT = 120.0
 
-# Name: the module, what opens the provider there, and the extra that installs its library.
 PROVIDERS = {
-    "demo": ("demo", "Demo", "eval"),
+    "openai": Service("chat.openai_itself", "https://api.openai.com/v1", priced_as="openai"),
+    "groq": Service("chat.hosted", "https://api.groq.com", "/openai/v1", priced_as="groq"),
+    "openrouter": Service(
+        "chat.hosted", "https://openrouter.ai", "/api/v1", priced_as="openrouter"
+    ),
+    "gemini": Service(
+        "chat.hosted",
+        "https://generativelanguage.googleapis.com",
+        "/v1beta/openai",
+        priced_as="google",
+    ),
+    "ollama": Service("chat.ollama", "http://localhost:11434", "/v1"),
+    "anthropic": Service(
+        "claude.Claude", "https://api.anthropic.com", extra="anthropic", priced_as="anthropic"
+    ),
+    "bedrock": Service("aws.Bedrock", extra="aws", priced_as="aws"),
+    "custom_http": Service("custom.custom_http"),
+    "python": Service("function.Function"),
+    "whisper": Service("chat.whisper", "https://api.openai.com/v1", priced_as="openai"),
+    "deepgram": Service("deepgram.Deepgram", "https://api.deepgram.com", "/v1"),
+    "aws_transcribe": Service("aws.Transcribe", extra="aws"),
+    "demo": Service("demo.Demo"),
 }
+
+
+def find_service(provider: str, credentials: Credentials, place: object) -> tuple[Service, str]:
+    """A provider's service and the prefix of its variables. This needs no key and no library.
+
+    A name that is not in `PROVIDERS` is an OpenAI-shaped server at `RCA_<NAME>_BASE_URL`.
+    """
+    if provider in PROVIDERS:
+        return PROVIDERS[provider], provider.upper()
+    prefix = "RCA_" + re.sub(r"[^A-Z0-9]", "_", provider.upper())
+    if not credentials.first(f"{prefix}_BASE_URL"):
+        fix = f"use one of {', '.join(PROVIDERS)}; or set {prefix}_BASE_URL to your own server"
+        raise InputError(place, f"there is no provider {quoted(provider)}", fix, "unknown_provider")
+    return Service("chat.own_server"), prefix
 
 
 def open_provider(
@@ -55,8 +90,27 @@ def open_provider(
     place: object = "provider",
 ) -> Provider:
     """A provider that is ready to call, or an `InputError` for a missing key or library."""
-    params, credentials = params or {}, credentials or Credentials()
-    module, opener, extra = PROVIDERS[provider]
-    settings = Settings(provider, model, params, credentials, timeout, concurrency, place, function)
-    opened: Provider = getattr(importlib.import_module(f"{__name__}.{module}"), opener)(settings)
+    credentials = credentials or Credentials()
+    service, prefix = find_service(provider, credentials, place)
+    settings = Settings(
+        service=service,
+        provider=provider,
+        prefix=prefix,
+        model=model,
+        params=params or {},
+        credentials=credentials,
+        timeout=timeout,
+        concurrency=concurrency,
+        place=place,
+        function=function,
+    )
+    module, _, opener = service.opener.partition(".")
+    try:
+        opened: Provider = getattr(importlib.import_module(f"{__name__}.{module}"), opener)(
+            settings
+        )
+    except ModuleNotFoundError as error:
+        problem = f"the provider {quoted(provider)} needs {error.name}, which is not installed"
+        fix = f"run pip install 'rc-analytics[{service.extra}]'"
+        raise InputError(place, problem, fix, "missing_extra") from None
     return opened

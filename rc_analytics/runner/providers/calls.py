@@ -36,6 +36,9 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     audio_seconds: float | None = None
+    audio_tokens: int | None = None  # the part of `input_tokens` that was sound
+    long_cache_write_tokens: int | None = None  # the part of the cache writes kept for an hour
+    tier: str | None = None  # a class of service with its own prices, such as `flex`
     billed_usd: float | None = None  # where the provider itself states the charge
 
 

@@ -1,46 +1,27 @@
 """What every provider shares: a deadline on each call, and no secret in what comes back."""
 
 import asyncio
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Self, TypeVar
 
 import msgspec
 
-from rc_analytics.errors import InputError, quoted
-from rc_analytics.runner.credentials import Credentials
 from rc_analytics.runner.providers.calls import CallError, CaseError, Reply, Request, RetryableError
+from rc_analytics.runner.providers.settings import Settings
+
+T = TypeVar("T")
 
 _LONGEST_MESSAGE = 500
-
-
-@dataclass(frozen=True)
-class Settings:
-    """All that a provider is opened with. Only `model` and `params` come from an experiment."""
-
-    provider: str
-    model: str
-    params: Mapping[str, Any]
-    credentials: Credentials
-    timeout: float
-    concurrency: int
-    place: object
-    function: Callable[..., Any] | None = None
-
-    def key(self, *names: str) -> str:
-        """The first of these credentials that is set."""
-        if key := self.credentials.first(*names):
-            return key
-        problem = f"the provider {quoted(self.provider)} needs {names[0]}, which is not set"
-        fix = f"export {names[0]}, or add it to {self.credentials.path}"
-        raise InputError(self.place, problem, fix, "missing_credential")
 
 
 class Provider(ABC):
     """One model at one service. Making one checks its settings and connects to nothing."""
 
-    takes: ClassVar[tuple[str, ...]] = ("text",)
+    takes: tuple[str, ...] = ("text",)
+    address = ""  # what answers, so that a run resumes only against the same. It is never shown.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -84,3 +65,18 @@ class Provider(ABC):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Run blocking work. Unlike a pool's thread, one that hangs holds up no other call or exit."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -1,0 +1,100 @@
+"""Anthropic's Messages API."""
+
+from typing import Any
+
+import anthropic
+import httpx2
+import msgspec
+
+from rc_analytics.runner.providers.calls import Reply, Request, Usage
+from rc_analytics.runner.providers.failures import decoded, failure, unreachable
+from rc_analytics.runner.providers.provider import Provider
+from rc_analytics.runner.providers.settings import Settings
+
+DEFAULT_MAX_TOKENS = 4096  # the API has no default of its own
+
+
+class _Details(msgspec.Struct, frozen=True):
+    ephemeral_1h_input_tokens: int | None = None
+    thinking_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_creation: _Details | None = None
+    output_tokens_details: _Details | None = None
+    speed: str | None = None
+
+
+class _Block(msgspec.Struct):
+    type: str
+    text: str = ""
+    name: str = ""
+    input: Any = None
+
+
+class _Message(msgspec.Struct):
+    content: list[_Block]
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+class Claude(Provider):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.client = anthropic.AsyncAnthropic(
+            api_key=settings.key(),
+            base_url=settings.url().rstrip("/").removesuffix("/v1"),
+            max_retries=0,
+            timeout=None,
+            open_telemetry=False,
+            http_client=anthropic.DefaultAsyncHttpxClient(follow_redirects=False),
+        )
+        self.address = str(self.client.base_url)
+        self._body = {"max_tokens": DEFAULT_MAX_TOKENS, **settings.params, "model": settings.model}
+        if stop := self._body.pop("stop", None):
+            self._body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+
+    async def send(self, request: Request) -> Reply:
+        body = self._body | {"messages": [{"role": "user", "content": request.text}]}
+        if request.system:
+            body["system"] = request.system
+        try:
+            response = await self.client.post("/v1/messages", body=body, cast_to=httpx2.Response)
+        except anthropic.APIStatusError as error:
+            reply, key_name = error.response, self.settings.key_name
+            raise failure(reply.status_code, reply.text, reply.headers, key_name) from None
+        except anthropic.APIConnectionError as error:
+            raise unreachable(error.__cause__ or error) from None
+        message = decoded(response.content, _Message)
+        return Reply(
+            _text(message.content),
+            _usage(message.usage) if message.usage else Usage(),
+            truncated=message.stop_reason in ("max_tokens", "model_context_window_exceeded"),
+            refused=message.stop_reason == "refusal",
+        )
+
+    async def close(self) -> None:
+        await self.client.close()
+
+
+def _text(blocks: list[_Block]) -> str:
+    text = "".join(block.text for block in blocks if block.type == "text")
+    calls = [{"name": one.name, "input": one.input} for one in blocks if one.type == "tool_use"]
+    return msgspec.json.encode(calls).decode() if calls and not text else text
+
+
+def _usage(usage: _Usage) -> Usage:
+    read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
+    return Usage(
+        input_tokens=usage.input_tokens + (read or 0) + (written or 0),  # it counts these apart
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        long_cache_write_tokens=(usage.cache_creation or _Details()).ephemeral_1h_input_tokens,
+        reasoning_tokens=(usage.output_tokens_details or _Details()).thinking_tokens,
+        tier=usage.speed,
+    )

@@ -1,0 +1,86 @@
+"""Reading an HTTP reply: what it holds, or whether to retry, skip the case or stop the run."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from rc_analytics.errors import first_line
+from rc_analytics.runner.providers.calls import CallError, CaseError, FatalError, RetryableError
+
+T = TypeVar("T")
+
+# Gemini reports a bad key, and Anthropic an empty account, with status 400.
+_BAD_KEY = re.compile(r"API key (not valid|expired)|pass a valid API key")
+_NO_CREDIT = re.compile(r"credit balance is too low|reached your specified .*usage limits")
+# With status 429, what no wait of seconds mends: OpenAI's billing and Gemini's daily quota.
+_SPENT = re.compile(r"insufficient_quota|PerDayPer")
+# With status 403, OpenRouter's objection to one input.
+_FLAGGED = re.compile(r"flagged|moderation|guardrail", re.IGNORECASE)
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
+_MESSAGE_FIELDS = ("error", "message", "err_msg", "detail")
+
+
+def decoded(content: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise CaseError("bad_reply", f"the reply cannot be read ({error})") from None
+
+
+def failure(status: int, body: str, headers: Mapping[str, str], key_name: str) -> CallError:
+    """What a status other than success means. `key_name` is where the user's key came from."""
+    words = _words(body)
+    message = f"HTTP {status}: {words}" if words else f"HTTP {status}"
+    if 300 <= status < 400:
+        problem = f"HTTP {status}: the server redirects, and a key is never sent on"
+        return FatalError("redirect", problem, "set the provider's base URL to the final address")
+    if status == 403 and _FLAGGED.search(words):
+        return CaseError("refused", message)
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(words)):
+        return FatalError("auth", message, f"check {key_name}, and that it may use this model")
+    if (
+        status == 402
+        or (status == 400 and _NO_CREDIT.search(words))
+        or (status == 429 and _SPENT.search(body))
+    ):
+        return FatalError("quota", message, "add credit, or wait until the quota is renewed")
+    if status in (404, 405):
+        return FatalError("not_found", message, "check the model's name and the base URL")
+    if status in (408, 429) or status >= 498:  # 498 is Groq's "no capacity"
+        kind = {408: "timeout", 429: "rate_limit"}.get(status, "server_error")
+        return RetryableError(kind, message, _retry_after(headers, body))
+    return CaseError("bad_request", message)
+
+
+def unreachable(error: BaseException) -> CallError:
+    return RetryableError("connection", f"the connection failed ({first_line(error)})")
+
+
+def _words(body: str) -> str:
+    """The server's own explanation, out of whichever envelope it uses."""
+    try:
+        found: Any = msgspec.json.decode(body)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        found = body
+    while found and isinstance(found, dict | list):
+        if isinstance(found, list):
+            found = found[0]
+        else:
+            found = next((found[name] for name in _MESSAGE_FIELDS if found.get(name)), body)
+    return " ".join(str(found or "").split())
+
+
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+    in_body = _RETRY_DELAY.search(body)
+    stated = headers.get("retry-after") or (in_body[1] if in_body else "")
+    with suppress(ValueError):
+        return max(seconds, 0.0) if math.isfinite(seconds := float(stated)) else None
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(stated).timestamp() - time.time(), 0.0)
+    return None

@@ -1,0 +1,79 @@
+"""A Python callable as the model. The user hands it over; an experiment file cannot name one."""
+
+import inspect
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rc_analytics.errors import InputError, first_line
+from rc_analytics.metrics.fingerprint import fingerprint
+from rc_analytics.runner.providers.calls import CallError, CaseError, Reply, Request
+from rc_analytics.runner.providers.provider import Provider, in_thread
+from rc_analytics.runner.providers.settings import Settings
+
+
+class Function(Provider):
+    """Calls `function(prompt, **params)`, or `function(path, **params)` for a recording."""
+
+    takes = ("text", "audio")
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if not callable(settings.function):
+            problem = "the provider 'python' needs a function, which an experiment cannot name"
+            fix = "give it on the command line with --function, or from Python"
+            raise InputError(settings.place, problem, fix)
+        self._function = settings.function
+        self.address = fingerprint(settings.function)
+
+    async def send(self, request: Request) -> Reply:
+        # Any callable may return an awaitable, so the result is asked and not the function.
+        result = await in_thread(lambda: self._start(request))
+        if inspect.isawaitable(result):
+            try:
+                result = await result
+            except (Exception, SystemExit) as error:
+                raise _as_failure(error) from None
+        if not isinstance(result, str | Reply):
+            raise CaseError("bad_reply", f"the function returned {type(result).__name__}, not text")
+        return Reply(result) if isinstance(result, str) else result
+
+    def _start(self, request: Request) -> object:
+        system = {"system_prompt": request.system} if request.system else {}
+        given = request.audio.path if request.audio else request.text
+        try:
+            return self._function(given, **self.settings.params, **system)
+        except (Exception, SystemExit) as error:
+            raise _as_failure(error) from None
+
+    def timed_out(self, seconds: float) -> CallError:
+        """A thread cannot be stopped, so another try would run beside the first."""
+        return CaseError("timeout", f"the function did not return within {seconds:g} seconds")
+
+
+def _as_failure(error: BaseException) -> CallError:
+    if isinstance(error, CallError):
+        return error
+    return CaseError("exception", f"{type(error).__name__}: {error}")
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """The callable that the user named as `module:name` or `file.py:name`."""
+    source, _, attribute = name.rpartition(":")
+    fix = "write it as module:function or file.py:function"
+    if not source:
+        raise InputError(name, "this does not name a function", fix)
+    is_file = source.endswith(".py")
+    sys.path.append(str(Path(source).resolve().parent if is_file else Path.cwd()))
+    try:
+        found = runpy.run_path(source)[attribute] if is_file else pkgutil.resolve_name(name)
+    except Exception as error:
+        problem = f"cannot be loaded ({type(error).__name__}: {first_line(error)})"
+        raise InputError(name, problem, fix) from None
+    if not callable(found):
+        raise InputError(name, "this is not a function", fix)
+    function: Callable[..., Any] = found
+    return function
