@@ -14,13 +14,13 @@ from rc_analytics.render.lines import Pieces, explained, with_code
 def ranking_report(evidence: Evidence) -> list[Block]:
     manifest = evidence.manifest
     names = dict.fromkeys(filter(None, [manifest.experiment_id, manifest.name]))
-    title = [piece for name in names for piece in (" ", Verbatim(name))]
+    title = [piece for name in names for piece in (": ", Verbatim(name))][1:]
     terms = (
         f", ranked by {manifest.objective} against a bar of {figures.plain(manifest.quality_bar)}."
     )
     items = figures.counted(evidence.item_count, "item")
     return [
-        Heading(["Experiment" if title else "Unnamed experiment", *title]),
+        Heading(["Experiment " if title else "Unnamed experiment", *title]),
         Paragraph([f"{items} scored with ", Verbatim(str(manifest.metrics[0])), terms]),
         *([Paragraph(line)] if (line := agreement_note(evidence)) else []),
         ranking_table(evidence.ranking),
@@ -43,7 +43,7 @@ def ranking_table(standings: list[Standing]) -> Table:
     if any(s.savings_vs_incumbent for s in standings):
         columns["savings"] = _savings
     if any(s.latency_known for s in standings):
-        columns["mean"] = lambda s: figures.milliseconds(s.mean_latency_ms)
+        columns["mean latency"] = lambda s: figures.milliseconds(s.mean_latency_ms)
         columns["p50"] = lambda s: figures.milliseconds(s.p50_latency_ms)
         columns["p95"] = lambda s: figures.milliseconds(s.p95_latency_ms)
         columns["p99"] = lambda s: figures.milliseconds(s.p99_latency_ms)
