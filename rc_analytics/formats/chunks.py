@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import polars as pl
 
 from rc_analytics.engines import connect, literal
 from rc_analytics.errors import InputError
+from rc_analytics.evidence.folder import discard, new_draft
 from rc_analytics.files import reading, writing
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
     import duckdb
 
     def parse(options: str, chunk: list[bytes]) -> pl.DataFrame | None:
-        path = Path(scratch, str(threading.get_ident()))
+        path = scratch / str(threading.get_ident())
         with writing(path.parent):
             path.touch()
             with path.open("r+b") as file:  # writing over its pages is cheaper than new ones
@@ -86,10 +86,11 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
         except (duckdb.Error, pl.exceptions.ComputeError):  # the second, if it fails part way
             return None
 
-    with writing(Path(tempfile.gettempdir())):
-        folder = tempfile.TemporaryDirectory(prefix=".rca-")
-    with folder as scratch:
+    scratch = new_draft()
+    try:
         yield parse
+    finally:
+        discard(scratch)
 
 
 @cache
