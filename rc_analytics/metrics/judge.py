@@ -1,5 +1,7 @@
 """The `judge` metric as the offline commands know it. The calls are made in `runner/judging.py`."""
 
+from typing import Any
+
 import polars as pl
 
 from rc_analytics.errors import InputError
@@ -11,13 +13,19 @@ RUBRIC = (
 )
 
 
-def judge(*, rubric: str = RUBRIC, judges: tuple[str, ...] = ()) -> pl.Expr:
+def judge(
+    *,
+    judges: tuple[str | dict[str, Any], ...] = (),
+    rubric: str = RUBRIC,
+    columns: tuple[str, ...] = (),
+) -> pl.Expr:
     """A model's verdict against a rubric, or a panel's mean. Only `eval` and `rejudge` ask."""
     fix = (
-        "score with another metric and --evidence DIR, then run "
-        "`rca rejudge DIR --judge PROVIDER:MODEL --out NEW`; or use `rca eval --judge`"
+        "score with another metric and --evidence DIR, then run `rca rejudge DIR --judge "
+        "PROVIDER:MODEL --out NEW`; or make it the quality metric of `rca eval`"
     )
     raise InputError("metric judge", "it calls a model, and scoring is offline", fix)
 
 
 JUDGE = Metric("judge", judge, repeatable=False)
+"""Its version stands for the prompt, and for how a reply is read."""

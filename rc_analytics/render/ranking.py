@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.ranking import Standing
+from rc_analytics.evidence.ranking import Standing, is_judged
 from rc_analytics.metrics.metric import NO_ANSWER
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
@@ -130,6 +130,14 @@ def _notes(evidence: Evidence) -> Iterator[Line]:
     elif not standings[0].is_winner:
         yield "No candidate clears the bar."
     yield from standing_notes(standings)
+    if is_judged(evidence.manifest) and any(s.ungraded_count for s in standings):
+        yield from _judge_notes(evidence)
     for flaw in evidence.manifest.flaws:
         whose: Pieces = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
         yield [*whose, *explained(flaw.code, flaw.detail)]
+
+
+def _judge_notes(evidence: Evidence) -> Iterator[Line]:
+    reasons = evidence.receipts.filter(status="ungraded").group_by("quality_reason").len()
+    counts = ", ".join(f"{n:,} `{reason}`" for reason, n in sorted(reasons.collect().rows()))
+    yield with_code(f"Outputs with no verdict: {counts}. `quality_verdicts` has the replies.")

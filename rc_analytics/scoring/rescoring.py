@@ -1,6 +1,6 @@
 """Scoring stored outputs again, with today's metrics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -31,28 +31,41 @@ def score_stored(
     settings: Settings,
 ) -> Evidence:
     """New evidence from stored receipts. A metric that cannot be run here keeps its scores."""
-    columns = receipts.collect_schema().names()
-    scorers, stale = [], {"status", "failure_kind"}
-    kept: dict[str, str] = {}
     signatures = metric_columns(metrics)
-    for column, signature in signatures.items():
-        own = [name for name in columns if _owner(name, signatures) == column]
-        if scorer := current_scorer(signature):
+    outputs, scorers = stored_outputs(receipts, signatures, signatures)
+    return build_evidence(stored_submission(items, outputs, candidates, settings), scorers)
+
+
+def stored_outputs(
+    receipts: pl.LazyFrame, metrics: Mapping[str, Signature], wanted: Collection[str]
+) -> tuple[pl.LazyFrame, list[Scorer]]:
+    """Receipts as outputs again, and a scorer for each of the `wanted` columns of `metrics`."""
+    columns = receipts.collect_schema().names()
+    owners = {name: owner for name in columns if (owner := _owner(name, metrics))}
+    scorers = []
+    kept: dict[str, str] = {}
+    for column in wanted:
+        if scorer := current_scorer(metrics[column]):
             # Its references were accepted when the run was made.
             lenient = scorer.metric and replace(scorer.metric, references=None)
             scorers.append(msgspec.structs.replace(scorer, metric=lenient))
-            stale.update(own)
         else:
-            kept |= {name: STORED + name for name in own}
-            scorers.append(Scorer(signature, _stored(column, {name: kept[name] for name in own})))
-    outputs = receipts.drop(stale, strict=False).rename(kept)
-    submission = Submission(
+            own = {name: STORED + name for name, owner in owners.items() if owner == column}
+            kept |= own
+            scorers.append(Scorer(metrics[column], _stored(column, own)))
+    stale = {"status", "failure_kind", *owners}.difference(kept)
+    return receipts.drop(stale, strict=False).rename(kept), scorers
+
+
+def stored_submission(
+    items: pl.LazyFrame, outputs: pl.LazyFrame, candidates: Iterable[Candidate], settings: Settings
+) -> Submission:
+    return Submission(
         [frame_source(items, "stored items", exact_ids=True)],
         [frame_source(outputs, "stored receipts", exact_ids=True)],
-        candidates,
+        list(candidates),
         settings,
     )
-    return build_evidence(submission, scorers)
 
 
 def _owner(name: str, metrics: Iterable[str]) -> str | None:

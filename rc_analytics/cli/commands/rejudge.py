@@ -1,0 +1,66 @@
+"""`rca rejudge`."""
+
+from typing import Any
+
+import click
+from click import option
+
+from rc_analytics.cli.commands.score import show_ranking
+from rc_analytics.cli.console import format_option, say, working
+from rc_analytics.documents import decode, read_bytes
+from rc_analytics.errors import InputError
+from rc_analytics.files import local_path, refuse_overlap
+from rc_analytics.render.document import visible
+
+
+@click.command("rejudge")
+@click.argument("evidence")
+@option(
+    "--judge",
+    "judges",
+    metavar="PROVIDER:MODEL",
+    multiple=True,
+    required=True,
+    help="Repeat it for a panel. JSON can give params too.",
+)
+@option("--rubric", metavar="TEXT", help="What passes. By default, the evidence's own rubric.")
+@option("--rubric-file", metavar="FILE", help="The same, from a text file.")
+@option("--show-column", "columns", metavar="COLUMN", multiple=True, help="An item column to show.")
+@option("--keep-existing", is_flag=True, help="Keep the evidence's judges and their verdicts.")
+@option("--quality-bar", type=float, metavar="0..1", help="The mean that a winner must reach.")
+@option("--out", metavar="PATH", required=True, help="The new evidence: a folder, or a .json file.")
+@option("--save", is_flag=True, help="Keep the run in the store: see `rca runs`.")
+@option("--concurrency", type=int, metavar="N", help="Calls at once (default 8).")
+@option("--retries", type=int, metavar="N", help="Of a call that may work later (default 3).")
+@option("--timeout", type=float, metavar="SECONDS", help="For each attempt (default 120).")
+@option("--max-cost", type=float, metavar="USD", help="Stop, resumably, before spending more.")
+@option("--prices", metavar="FILE", help="Your own price table.")
+@option("--retry-errors", is_flag=True, help="Ask again only where the last such command failed.")
+@format_option()
+def command(style: str, rubric_file: str | None, **options: Any) -> int:
+    """Have a model judge stored outputs, and write the result as new evidence.
+
+    No candidate is called, and EVIDENCE is left as it is. If it stops, the same command resumes.
+    Exit 0: done. 2: nothing was scored, or it was stopped by a cap, a key or a quota. 1: error.
+
+    \b
+    Example:
+      rca rejudge run --judge openai:gpt-4o --rubric "The summary invents no fact." --out judged
+    """
+    from rc_analytics.runner.rejudge import rejudge
+    from rc_analytics.runner.scheduler import RunStoppedError
+
+    if rubric_file is not None:
+        if options["rubric"] is not None:
+            raise InputError("--rubric-file", "--rubric is given too", "give one of them")
+        path = local_path(rubric_file)
+        refuse_overlap([options["out"]], [path])
+        options["rubric"] = decode(read_bytes(path), path).replace("\r\n", "\n")
+    try:
+        with working("Judging"):
+            evidence = rejudge(**options | {"columns": options["columns"] or None})
+    except RunStoppedError as stop:
+        say(visible(f"stopped: {stop} The same command resumes."), to_stderr=True)
+        return 2
+    show_ranking(evidence, style, {"save": options["save"], "evidence": options["out"]})
+    return 0 if any(standing.n_graded for standing in evidence.ranking) else 2

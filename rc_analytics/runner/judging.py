@@ -1,0 +1,178 @@
+"""Asking a panel about each output, through the scheduler, and turning its replies into scores."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.folder import as_text
+from rc_analytics.formats.request import Submission
+from rc_analytics.formats.source import Source
+from rc_analytics.metrics.metric import Scorer, Signature
+from rc_analytics.runner.journal import Journal, Result, call_key
+from rc_analytics.runner.judge_panel import Judge, Panel
+from rc_analytics.runner.judge_prompt import FAILED, Verdict, delimited, instructions, read_verdict
+from rc_analytics.runner.providers import Credentials, Request, open_provider
+from rc_analytics.runner.scheduler import Limits, Scheduler
+from rc_analytics.scoring.pipeline import STORED, build_evidence
+from rc_analytics.scoring.rescoring import stored_outputs, stored_submission
+from rc_analytics.tables import INTERNAL, REFERENCES
+
+_BATCH_ROWS = 2_000
+_CASE, _EARLIER = f"{INTERNAL}case", f"{INTERNAL}earlier"
+_ALWAYS_SHOWN = {"input", "reference", REFERENCES}
+_FIELDS = {
+    "score": pl.Float64,
+    "reason": pl.String,
+    "explanation": pl.String,
+    "verdicts": pl.String,
+    "cost_usd": pl.Float64,
+}
+_CARRIERS = pl.Schema({f"{STORED}verdict:{name}": dtype for name, dtype in _FIELDS.items()})
+
+Row = dict[str, Any]
+
+
+class Ballot(Verdict, frozen=True, omit_defaults=True, kw_only=True):
+    """One judge's verdict on one output, with all that it said, as the evidence keeps it."""
+
+    judge: str
+    reply: str | None = None
+    error: str | None = None
+    cost_usd: float | None = None
+    reused: bool = False
+
+
+class Judging:
+    """A panel at work. Opening it checks every key, and calls nothing.
+
+    `kept` are the judges whose verdicts the evidence holds already, and who are not asked again.
+    """
+
+    def __init__(
+        self, panel: Panel, credentials: Credentials, limits: Limits, kept: Collection[Judge] = ()
+    ) -> None:
+        self.panel = panel
+        self._system = instructions(panel.rubric)
+        self._asked = [judge for judge in panel.judges if judge not in kept]
+        self._has_kept = bool(kept)
+        opened = partial(
+            open_provider,
+            credentials=credentials,
+            timeout=limits.timeout,
+            concurrency=limits.concurrency,
+            place="--judge",
+        )
+        self._providers = {str(j): opened(j.provider, j.model, j.params) for j in self._asked}
+
+    @property
+    def scorer(self) -> Scorer:
+        """The metric with which to score what `judge` returns, while the journal is still open."""
+        fields = dict(zip(_FIELDS, map(pl.col, _CARRIERS), strict=True))
+        return Scorer(self.panel.signature, pl.struct(**fields))
+
+    async def judge(self, submission: Submission, scheduler: Scheduler) -> Submission:
+        """The submission, with the panel's verdicts on each of its answers."""
+        unscored = Scorer(Signature("unscored"), pl.col("output").str.len_bytes() * 0)
+        matched = build_evidence(submission, [unscored])  # checked, and under our column names
+        return (await self.judge_stored(matched, (), scheduler))[0]
+
+    async def judge_stored(
+        self, evidence: Evidence, metrics: Collection[str], scheduler: Scheduler
+    ) -> tuple[Submission, list[Scorer]]:
+        """Stored outputs with their verdicts, and the scorers of the metric columns to keep."""
+        further = sorted(set(map(evidence.item_column, self.panel.columns)) - _ALWAYS_SHOWN)
+        cases = evidence.items.select("item_id", _case(evidence, further).alias(_CASE))
+        rows = evidence.receipts.join(cases, on="item_id", maintain_order="left")
+
+        async def ask(job: tuple[Judge, Row]) -> None:
+            judge, row = job
+            request = self._request(row)
+            await scheduler.call(_key(judge, request, row), self._providers[str(judge)], request)
+
+        def jobs(judge: Judge) -> Iterator[tuple[Judge, Row]]:
+            for batch in rows.filter(pl.col("error").is_null()).collect_batches():
+                yield from ((judge, row) for row in batch.iter_rows(named=True))
+
+        await scheduler.each(ask, *map(jobs, self._asked))
+
+        earlier = pl.col("quality_verdicts") if self._has_kept else pl.lit(None)
+        identity = tuple({*evidence.manifest.identity_columns, *further})
+        settings = msgspec.structs.replace(evidence.manifest.settings, identity_columns=identity)
+        rows = rows.with_columns(earlier.alias(_EARLIER))
+        outputs, scorers = stored_outputs(rows, evidence.metrics, metrics)
+
+        def batches() -> Iterator[pl.DataFrame]:
+            for batch in outputs.collect_batches(chunk_size=_BATCH_ROWS):
+                fields = [self._fields(r, scheduler.journal) for r in batch.iter_rows(named=True)]
+                verdicts = pl.DataFrame(fields, _CARRIERS, orient="row")
+                yield batch.drop(_CASE, _EARLIER).hstack(verdicts)
+
+        source = Source("judged outputs", batches, lambda row: f"output {row + 1}", exact_ids=True)
+        stored = stored_submission(evidence.items, outputs, evidence.roster.values(), settings)
+        return replace(stored, outputs=[source]), scorers
+
+    async def close(self) -> None:
+        for provider in self._providers.values():
+            await provider.close()
+
+    def _request(self, row: Row) -> Request:
+        case = dict(row[_CASE])
+        references = case.pop(REFERENCES, None) or [case.get("reference")]
+        parts = {name: [text] for name, text in case.items()} | {"reference": references}
+        present = {name: list(filter(None, texts)) for name, texts in parts.items()}
+        return Request(delimited(present | {"output": [row["output"]]}), self._system)
+
+    def _fields(self, row: Row, journal: Journal) -> tuple[Any, ...]:
+        if row["error"] is not None:
+            return (None,) * len(_FIELDS)
+        request = self._request(row)
+        ballots = msgspec.json.decode(row[_EARLIER] or "[]", type=list[Ballot])
+        for judge in self._asked:
+            result = journal.get(_key(judge, request, row))
+            assert result, "every answer was asked about, or the run would have stopped"
+            ballots.append(_ballot(judge, result, request))
+        return _tallied(sorted(ballots, key=lambda ballot: ballot.judge))
+
+
+def _case(evidence: Evidence, further: list[str]) -> pl.Expr:
+    """What the judges see of an item. An incumbent's answer is no reference: it would favour it."""
+    shown = [pl.col("input", *further).map_batches(as_text, pl.String, is_elementwise=True)]
+    if evidence.manifest.reference_source == "labels":
+        shown.append(pl.selectors.by_name("reference", REFERENCES, require_all=False))
+    return pl.struct(shown)
+
+
+def _key(judge: Judge, request: Request, row: Row) -> str:
+    whose = (row["candidate_id"], row["item_id"], row["repeat"])
+    return call_key("judge", judge, request.system, request.text, *whose)
+
+
+def _ballot(judge: Judge, result: Result, request: Request) -> Ballot:
+    reply = result.reply
+    verdict = read_verdict(reply, request.text) if reply else Verdict(problem=FAILED)
+    return Ballot(
+        **msgspec.structs.asdict(verdict),
+        judge=str(judge),
+        reply=reply.text if reply else None,
+        error=result.error,
+        cost_usd=result.cost_usd,
+        reused=result.reused,
+    )
+
+
+def _tallied(ballots: list[Ballot]) -> tuple[Any, ...]:
+    """The values of `_FIELDS`. A panel has a score only if each of its members has."""
+    scores = [ballot.score for ballot in ballots if ballot.score is not None]
+    problem = min((ballot.problem for ballot in ballots if ballot.problem), default=None)
+    score = None if problem else math.fsum(scores) / len(scores)
+    reasons = [f"{b.judge}: " * (len(ballots) > 1) + b.reason for b in ballots if b.reason]
+    # As for a candidate, a failed call with no price does not make the spend unknown.
+    costs = [ballot.cost_usd for ballot in ballots if ballot.error is None]
+    cost = None if None in costs else math.fsum(filter(None, costs))
+    return score, problem, "\n".join(reasons) or None, msgspec.json.encode(ballots).decode(), cost
