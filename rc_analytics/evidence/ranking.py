@@ -87,7 +87,7 @@ def rank(
         for name, figure in corpus_figures(columns).items()
     }
     repeats: dict[str, dict[str, Any]] = {}
-    if "spread" in scores.collect_schema():
+    if manifest.tables.scores:
         from rc_analytics.evidence.stability import stability_figures
 
         repeats = stability_figures(scores, labels)

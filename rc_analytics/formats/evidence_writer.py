@@ -113,7 +113,7 @@ def _results(evidence: Evidence) -> dict[str, pl.DataFrame]:
     results = replies.join(evidence.scores.select(*key, "quality", "failure_kind"), on=key)
     ordered = evidence.items.select("item_id").join(results, on="item_id", maintain_order="left")
     ordered = ordered.select(key[0], *RESULT_FIELDS)
-    if "spread" in evidence.scores.collect_schema():
+    if evidence.has_repeats:
         from rc_analytics.evidence.stability import pass_details
 
         details = pass_details(evidence.scores, evidence.receipts)

@@ -73,8 +73,8 @@ class Judging:
     @property
     def scorer(self) -> Scorer:
         """The metric with which to score what `judge` returns, while the journal is still open."""
-        fields = dict(zip(_FIELDS, map(pl.col, _CARRIERS), strict=True))
-        return Scorer(self.panel.signature, pl.struct(**fields))
+        fields = [pl.col(own).alias(name) for own, name in zip(_CARRIERS, _FIELDS, strict=True)]
+        return Scorer(self.panel.signature, pl.struct(fields))
 
     async def judge(self, submission: Submission, scheduler: Scheduler) -> Submission:
         """The submission, with the panel's verdicts on each of its answers."""

@@ -56,9 +56,10 @@ def command(style: str, rubric_file: str | None, **options: Any) -> int:
         path = local_path(rubric_file)
         refuse_overlap([options["out"]], [path])
         options["rubric"] = decode(read_bytes(path), path).replace("\r\n", "\n")
+    options["columns"] = options["columns"] or None
     try:
         with working("Judging"):
-            evidence = rejudge(**options | {"columns": options["columns"] or None})
+            evidence = rejudge(**options)
     except RunStoppedError as stop:
         say(visible(f"stopped: {stop} The same command resumes."), to_stderr=True)
         return 2
