@@ -67,15 +67,20 @@ def say(text: str, *, to_stderr: bool = False) -> None:
 
 
 @contextmanager
-def working(doing: str) -> Iterator[None]:
+def working(doing: str, detail: Callable[[], str] = str) -> Iterator[None]:
     """Show a spinner and the time taken on a terminal's stderr, once the work is slow."""
     with ExitStack() as stack:
 
         def start() -> None:
             from rich.console import Console
-            from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+            from rich.progress import Progress, ProgressColumn, SpinnerColumn, TimeElapsedColumn
+            from rich.text import Text
 
-            columns = (SpinnerColumn(), doing, TimeElapsedColumn())
+            class Detail(ProgressColumn):
+                def render(self, task: object) -> Text:
+                    return Text(detail())
+
+            columns = (SpinnerColumn(), doing, TimeElapsedColumn(), Detail())
             progress = Progress(*columns, console=Console(stderr=True), transient=True)
             stack.enter_context(progress).add_task(doing)
 
