@@ -3,7 +3,6 @@
 from typing import Any
 
 import anthropic
-import httpx2
 import msgspec
 
 from rc_analytics.runner.providers.calls import Reply, Request, Usage
@@ -54,22 +53,25 @@ class Claude(Provider):
             http_client=anthropic.DefaultAsyncHttpxClient(follow_redirects=False),
         )
         self.address = str(self.client.base_url)
-        self._body = {"max_tokens": DEFAULT_MAX_TOKENS, **settings.params, "model": settings.model}
-        if stop := self._body.pop("stop", None):
-            self._body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        self._params = dict(settings.params)
+        if stop := self._params.pop("stop", None):
+            self._params["stop_sequences"] = [stop] if isinstance(stop, str) else stop
 
     async def send(self, request: Request) -> Reply:
-        body = self._body | {"messages": [{"role": "user", "content": request.text}]}
-        if request.system:
-            body["system"] = request.system
         try:
-            response = await self.client.post("/v1/messages", body=body, cast_to=httpx2.Response)
+            response = await self.client.messages.with_raw_response.create(
+                model=self.settings.model,
+                max_tokens=DEFAULT_MAX_TOKENS,
+                system=request.system or anthropic.omit,
+                messages=[{"role": "user", "content": request.text}],
+                extra_body=self._params,
+            )
         except anthropic.APIStatusError as error:
             reply, key_name = error.response, self.settings.key_name
             raise failure(reply.status_code, reply.text, reply.headers, key_name) from None
         except anthropic.APIConnectionError as error:
             raise unreachable(error.__cause__ or error) from None
-        message = decoded(response.content, _Message)
+        message = decoded(response.http_response.content, _Message)
         return Reply(
             _text(message.content),
             _usage(message.usage) if message.usage else Usage(),
