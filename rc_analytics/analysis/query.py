@@ -1,4 +1,4 @@
-"""`rc.query`: SQL over one set of evidence, or over several at once."""
+"""`rc.query`: SQL over one set of evidence, over several at once, or over the run store."""
 
 import os
 from collections import Counter
@@ -10,7 +10,9 @@ import polars as pl
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.session import completed, querying
+from rc_analytics.evidence.session import Session, completed, querying
+from rc_analytics.evidence.store import Store
+from rc_analytics.evidence.store_sql import querying_store
 from rc_analytics.files import PathLike
 from rc_analytics.scoring.loading import load
 
@@ -19,7 +21,7 @@ Source = Evidence | PathLike
 
 def query(
     sql: str,
-    evidence: Source | Sequence[Source] | Mapping[str, Source],
+    evidence: Source | Sequence[Source] | Mapping[str, Source] | Store | None = None,
     parameters: Mapping[str, Any] | None = None,
     *,
     confined: bool = False,
@@ -27,20 +29,38 @@ def query(
 ) -> pl.DataFrame:
     """`Evidence.sql` over several runs, whose tables are stacked under a `run` column.
 
-    A run goes by the name of its folder or file, or by its key in a mapping.
+    A run goes by the name of its folder or file, or by its key in a mapping. With no evidence,
+    or with a `Store`, it reads every kept run, and `runs`, `standings` and `acceptances` too.
     """
-    runs = open_runs(evidence)
-    with querying(runs, sql, confined=confined) as database:
-        return database.frame(sql, completed(runs, sql, parameters), max_rows)
+    source = Store() if evidence is None else evidence
+    runs = source if isinstance(source, Store) else open_runs(source)
+    with _asking(runs, sql, parameters, confined=confined) as (database, values):
+        return database.frame(sql, values, max_rows)
 
 
 @contextmanager
 def spooled(
-    sql: str, runs: Mapping[str, Evidence], parameters: Mapping[str, Any] | None = None
+    sql: str, runs: Mapping[str, Evidence] | Store, parameters: Mapping[str, Any] | None = None
 ) -> Iterator[pl.LazyFrame]:
     """A result that may not fit in memory. It can be read until the block ends."""
-    with querying(runs, sql) as database:
-        yield database.spooled(sql, completed(runs, sql, parameters))
+    with _asking(runs, sql, parameters) as (database, values):
+        yield database.spooled(sql, values)
+
+
+@contextmanager
+def _asking(
+    runs: Mapping[str, Evidence] | Store,
+    sql: str,
+    parameters: Mapping[str, Any] | None,
+    *,
+    confined: bool = False,
+) -> Iterator[tuple[Session, dict[str, Any]]]:
+    if isinstance(runs, Store):
+        with querying_store(runs, sql, parameters, confined=confined) as asked:
+            yield asked
+    else:
+        with querying(runs, sql, confined=confined) as database:
+            yield database, completed(runs, sql, parameters)
 
 
 def open_runs(given: Source | Sequence[Source] | Mapping[str, Source]) -> dict[str, Evidence]:

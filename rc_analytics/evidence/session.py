@@ -3,7 +3,7 @@
 import glob
 import json
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from rc_analytics.engines import connect, identifier, literal
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query
+from rc_analytics.tables import INTERNAL
 
 if TYPE_CHECKING:
     import duckdb
@@ -29,6 +30,7 @@ Views = Mapping[str, str]
 # Other table functions can write over a file that is allowed (`enable_logging`), or run more SQL.
 _CONFINED_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range", "unnest"})
 _UNSTOPPABLE = frozenset({"sleep_ms"})
+_FILE = f"{INTERNAL}file"
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,52 @@ class Confinement:
 
 def views_of(evidence: "Evidence") -> Views:
     """The four tables, and `answers`: the two texts that the quality metric compared."""
+    return _views(evidence, {table: _scan(evidence.files(table)) for table in TABLES})
 
-    def select(table: str) -> str:
-        columns = ", ".join(evidence.score_columns()) if table == "scores" else "*"
-        files = ", ".join(literal(glob.escape(str(path))) for path in evidence.files(table))
-        return f"select {columns} from read_parquet([{files}], hive_partitioning = false)"
 
+def pooled_views(runs: Iterable["Evidence"], tables: Collection[str]) -> Views:
+    """Like `stacked`, for thousands of runs whose folders bear their names.
+
+    Runs of one shape share a scan, since a union with a branch for each takes too long to plan.
+    """
+    shapes: dict[object, list[Evidence]] = {}
+    for run in runs:
+        shapes.setdefault((*run.score_columns(), *_compared(run)), []).append(run)
+
+    def scan(alike: list["Evidence"], table: str) -> str:
+        files = [path for run in alike for path in run.files(table)]
+        rows = _scan(files, "union_by_name = true", f"filename = {literal(_FILE)}")
+        return f"(select parse_path({_FILE})[-2] as run, * exclude ({_FILE}) from {rows})"
+
+    each = [
+        _views(alike[0], {table: scan(alike, table) for table in TABLES}, "run, ")
+        for alike in shapes.values()
+    ]
+    return {table: " union all by name ".join(views[table] for views in each) for table in tables}
+
+
+def _scan(paths: Iterable[Path], *options: str) -> str:
+    files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+    return f"read_parquet([{files}], {', '.join(['hive_partitioning = false', *options])})"
+
+
+def _compared(evidence: "Evidence") -> tuple[str, str]:
     options = evidence.manifest.metrics[0].options
-    answer = "quality_answer" if options.get("extract") else "output"
-    expected = "quality_reference" if options.get("extract_reference") else "reference"
-    answers = f"""
-        select candidate_id, item_id, repeat, quality,
+    return (
+        "quality_answer" if options.get("extract") else "output",
+        "quality_reference" if options.get("extract_reference") else "reference",
+    )
+
+
+def _views(evidence: "Evidence", scans: Mapping[str, str], run: str = "") -> Views:
+    views = {table: f"select * from {scan}" for table, scan in scans.items()}
+    views["scores"] = f"select {run}{', '.join(evidence.score_columns())} from {scans['scores']}"
+    answer, expected = _compared(evidence)
+    views["answers"] = f"""
+        select {run}candidate_id, item_id, repeat, quality,
             if(error is null, {answer}, null) as answer, {expected} as expected
-        from ({select("receipts")}) join ({select("items")}) using (item_id)"""
-    return {table: select(table) for table in TABLES} | {"answers": answers}
+        from ({views["receipts"]}) join ({views["items"]}) using ({run}item_id)"""
+    return views
 
 
 def stacked(runs: Mapping[str, Views]) -> Views:
@@ -83,10 +117,12 @@ def completed(
         own = list(runs.values())
         if key in declared:
             own = [runs[_one_of(runs, key, values.setdefault(key, default))]]
+        if role not in declared or (key not in declared and values.get(role) is None):
+            continue
         roster = {name: None for evidence in own for name in evidence.roster}
-        if role in declared and key in declared and len(roster) == 1:
+        if len(roster) == 1:
             values.setdefault(role, *roster)
-        if role in declared and values.get(role) is not None:
+        if values.get(role) is not None:
             _one_of(roster, role, values[role])
     if "by" in declared and (by := values.get("by")):
         names = by.split(",") if isinstance(by, str) else by
@@ -109,6 +145,8 @@ def querying(
 ) -> Iterator["Session"]:
     """A session for `query`. A lone run has a `run` column only if the query speaks of one."""
     text = Query.of(query)
+    if text.summary and text.mentions("standings"):
+        raise InputError(text.name, "this query reads the run store", "give it no evidence")
     own = {name: views_of(evidence) for name, evidence in runs.items()}
     views = stacked(own) if len(runs) > 1 or text.mentions("run") else next(iter(own.values()))
     files = [path for evidence in runs.values() for t in TABLES for path in evidence.files(t)]

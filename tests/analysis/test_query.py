@@ -96,7 +96,8 @@ def test_no_column_of_the_user_is_taken_for_one_of_a_query():
         "items": scored(["a", "b"], sides, columns=own),
         "outputs": scored(["a", "b"], {k: [own | one for one in v] for k, v in sides.items()}),
     }
-    for query, (table, evidence) in product(named_queries().values(), crowded.items()):
+    over_evidence = [query for query in named_queries().values() if query.name != "trend"]
+    for query, (table, evidence) in product(over_evidence, crowded.items()):
         ids = {"candidate": "new", "baseline": "old"} if "baseline" in query.parameters else {}
         assert evidence.sql(query.name, ids).equals(plain.sql(query.name, ids)), (query.name, table)
 

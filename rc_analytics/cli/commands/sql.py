@@ -40,20 +40,23 @@ def command(
     """Run a DuckDB SELECT, or a named query, over items, candidates, receipts and scores.
 
     QUERY may also be a .sql file. Several sets of EVIDENCE are stacked under a `run` column.
+    With none, it reads the whole run store, and its runs, standings and acceptances too.
 
     \b
     Examples:
       rca sql 'select candidate_id, avg(quality) from scores group by all' run
       rca sql confusion run --param candidate=v2
+      rca sql trend --param experiment=router
     """
     from rc_analytics.analysis import query as queries
     from rc_analytics.analysis.writers import format_of, write_table, write_text
+    from rc_analytics.evidence.store import Store
     from rc_analytics.render.rows import MAX_ROWS, guard_note, rows_report
 
     if listing:
         return _list(query, style)
-    if query is None or not evidence:
-        raise click.UsageError("it takes a query and then evidence, or else --list")
+    if query is None:
+        raise click.UsageError("it takes a query, or else --list")
     script = [local_path(query)] if query.endswith(".sql") else []
     for path in script:
         with reading(path):
@@ -61,13 +64,14 @@ def command(
     parameters = dict(map(_assignment, assignments))
     if not output and style not in ("json", "csv"):
         with working("Querying"):
-            first = queries.query(query, evidence, parameters, max_rows=MAX_ROWS + 1)
+            first = queries.query(query, evidence or None, parameters, max_rows=MAX_ROWS + 1)
         return say((to_markdown if style == "markdown" else to_text)(rows_report(first)))
 
     if output and style not in ("json", "csv"):
         style = format_of(output)
-    runs = queries.open_runs(evidence)
-    refuse_overlap([output], script + [path for run in runs.values() for path in run.paths])
+    runs = queries.open_runs(evidence) if evidence else Store()
+    read = [runs.folder] if isinstance(runs, Store) else [p for r in runs.values() for p in r.paths]
+    refuse_overlap([output], script + read)
     with queries.spooled(query, runs, parameters) as rows:
         if output:
             guarded = write_table(rows, output, str(style), raw=raw)
