@@ -1,10 +1,11 @@
 """Tables whose columns have the user's own names."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 
@@ -142,6 +143,11 @@ def is_filled(rows: pl.DataFrame) -> pl.Series:
     return filled
 
 
+def protected(paths: Iterable[Path]) -> list[Source]:
+    """Sources with no rows. They keep a result from being written over these files."""
+    return [Source(str(path), lambda: iter(()), str, path) for path in paths]
+
+
 def candidate_names(defaults: Sequence[str], given: str | Sequence[str] | None) -> list[str]:
     """The id of each column or file of outputs."""
     names = several(given) if given else list(defaults)
@@ -163,9 +169,7 @@ def mapped_submission(
     readings: tuple[Reading, Reading],
 ) -> Submission:
     """Items and outputs in the long form, under other headers or with no column of candidates."""
-    known = dict.fromkeys([*_ITEM_NAMES, *OUTPUTS.schema])
-    for name in (name for name in columns if name not in known):
-        raise InputError("columns", f"{quoted(name)} is not ours", f"use {', '.join(known)}")
+    refuse_unknown(columns)
 
     def mapper(table: Table, names: Collection[str]) -> Mapper:
         # The two tables often disagree about the id, so it is enough that one has that header.
@@ -174,9 +178,7 @@ def mapped_submission(
     of_items, of_outputs = mapper(ITEMS, _ITEM_NAMES), mapper(OUTPUTS, OUTPUTS.schema.names())
     item_sources = of_items.open(items, readings[0])
     groups = [of_outputs.open(one, readings[1]) for one in several(outputs)]
-    if candidate_id:
-        names = candidate_names([group[0].name for group in groups], candidate_id)
-        groups = [[_named(s, name) for s in g] for g, name in zip(groups, names, strict=True)]
+    output_sources = as_candidates(groups, candidate_id)
 
     def require_id() -> Iterator[pl.DataFrame]:
         for path in set(several(columns.get("item_id", ()))) - of_items.found - of_outputs.found:
@@ -184,8 +186,21 @@ def mapped_submission(
             raise InputError("--id-col", problem, "name the column of ids, or leave this out")
         yield from ()
 
-    output_sources = [source for group in groups for source in group]
     return Submission(item_sources, [*output_sources, replace(groups[-1][-1], batches=require_id)])
+
+
+def refuse_unknown(columns: Columns) -> None:
+    known = dict.fromkeys([*_ITEM_NAMES, *OUTPUTS.schema])
+    for name in (name for name in columns if name not in known):
+        raise InputError("columns", f"{quoted(name)} is not ours", f"use {', '.join(known)}")
+
+
+def as_candidates(groups: list[list[Source]], ids: str | Sequence[str] | None) -> list[Source]:
+    """All of the sources. If ids are given, each group is the outputs of one."""
+    if not ids:
+        return [source for group in groups for source in group]
+    names = candidate_names([group[0].name for group in groups], ids)
+    return [_named(s, name) for group, name in zip(groups, names, strict=True) for s in group]
 
 
 def _named(source: Source, name: str) -> Source:

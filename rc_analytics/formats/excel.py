@@ -25,10 +25,12 @@ _EXACT_INTEGERS = 2**53
 
 
 def excel_source(path: Path, table: Table, sheet_name: str | None) -> Source:
-    sheet = _open(path, sheet_name)
+    sheet = _open(path, sheet_name, table)
     name = f"{path}, sheet {quoted(sheet.name)}"
-    top = sheet.start[0] if sheet.start else 0
-    header_row, header = _find_header(sheet, top, table, name)
+    header_row, header = _find_header(sheet, table)
+    if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
+        problem = f"the header repeats {listing(repeated)}"
+        raise InputError(f"{name}, row {header_row}", problem, "give each column its own name")
 
     def batches() -> Iterator[pl.DataFrame]:
         body = islice(sheet.iter_rows(), header_row, None)
@@ -43,7 +45,7 @@ def excel_source(path: Path, table: Table, sheet_name: str | None) -> Source:
     return Source(name, batches, lambda row: f"{name}, row {header_row + row + 1}", path, False)
 
 
-def _open(path: Path, sheet_name: str | None) -> "CalamineSheet":
+def _open(path: Path, sheet_name: str | None, table: Table) -> "CalamineSheet":
     try:
         import python_calamine as calamine
     except ImportError:
@@ -55,14 +57,16 @@ def _open(path: Path, sheet_name: str | None) -> "CalamineSheet":
                 problem = f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB"
                 raise InputError(path, problem, "save the sheet as CSV")
         with reading(path), path.open("rb") as file, calamine.load_workbook(file) as book:
-            return _choose(book, sheet_name, path)
+            return _choose(book, sheet_name, table, path)
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         problem = f"cannot be read as a workbook ({first_line(error)})"
         raise InputError(path, problem, "save it as xlsx with no password, or as CSV") from error
 
 
-def _choose(book: "CalamineWorkbook", name: str | None, path: Path) -> "CalamineSheet":
-    """The named sheet, or else the only visible one that has anything in it."""
+def _choose(
+    book: "CalamineWorkbook", name: str | None, table: Table, path: Path
+) -> "CalamineSheet":
+    """The named sheet, or else the only visible one with data, or with any of our columns."""
     from python_calamine import SheetVisibleEnum
 
     if name is None:
@@ -70,18 +74,18 @@ def _choose(book: "CalamineWorkbook", name: str | None, path: Path) -> "Calamine
     else:
         names = [own for own in book.sheet_names if own.casefold() == name.casefold()]
     sheets = (book.get_sheet_by_name(own, load_merged_cells=False) for own in names)
-    filled = list(islice((sheet for sheet in sheets if sheet.height), 2))
-    if len(filled) == 1:
-        return filled[0]
+    filled = [sheet for sheet in sheets if sheet.height]
+    fitting = [sheet for sheet in filled if table.match(_find_header(sheet, table)[1])] or filled
+    if len(fitting) == 1:
+        return fitting[0]
     problem = "several sheets have data" if filled else "there is no such sheet, or it is empty"
     place = path if name is None else f"{path}, sheet {quoted(name)}"
     raise InputError(place, problem, f"choose one of {listing(book.sheet_names)} with --sheet")
 
 
-def _find_header(
-    sheet: "CalamineSheet", top: int, table: Table, place: str
-) -> tuple[int, list[str]]:
+def _find_header(sheet: "CalamineSheet", table: Table) -> tuple[int, list[str]]:
     """The first row with the most of our column names, and its number. Above it is a title."""
+    top = sheet.start[0] if sheet.start else 0
     first = islice(sheet.iter_rows(), top + HEADER_SEARCH_ROWS)
     rows = [[_text(cell).strip() for cell in row] for row in first]
 
@@ -89,11 +93,7 @@ def _find_header(
         cells = list(filter(None, numbered[1]))
         return len({column.name for column in table.match(cells).values()}), min(len(cells), 2)
 
-    number, header = max(enumerate(rows, start=1), key=fit)
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        problem = f"the header repeats {listing(repeated)}"
-        raise InputError(f"{place}, row {number}", problem, "give each column its own name")
-    return number, header
+    return max(enumerate(rows, start=1), key=fit)
 
 
 def _text(cell: object) -> str:

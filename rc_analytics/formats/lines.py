@@ -5,14 +5,14 @@ import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import polars as pl
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.formats.chunks import opened
-from rc_analytics.formats.columns import candidate_names, listed
+from rc_analytics.formats.columns import candidate_names, listed, protected
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.formats.wide import output_column, wide_submission
@@ -55,9 +55,7 @@ def lines_submission(
 
     source = Source(str(paths[0]) if paths else "lines", batches, locate)
     submission = wide_submission([source], names)
-    # These have no rows of their own. They keep a result from being written over a file.
-    read = [replace(source, batches=lambda: iter(()), path=path) for path in paths]
-    return replace(submission, items=[*submission.items, *read])
+    return replace(submission, items=[*submission.items, *protected(paths)])
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:
@@ -67,40 +65,39 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _aligned(paths: Sequence[Path], encoding: str | None) -> Iterator[dict[Path, pl.Series]]:
+    counts = dict.fromkeys(paths, 0)
     with ExitStack() as stack:
-        files = {path: stack.enter_context(closing(_lines(path, encoding))) for path in paths}
-        done = 0
-        while True:
-            lines = {path: list(islice(file, _BATCH_LINES)) for path, file in files.items()}
-            lengths = set(map(len, lines.values()))
-            if len(lengths) > 1:
-                raise _unequal({p: done + len(lines[p]) + sum(1 for _ in files[p]) for p in paths})
-            if not (length := lengths.pop()):
-                return
-            done += length
-            yield {
-                path: pl.Series(some, dtype=pl.String).str.strip_suffix("\n").str.strip_suffix("\r")
-                for path, some in lines.items()
-            }
+        files = [stack.enter_context(closing(_lines(path, encoding))) for path in paths]
+        for batch in zip_longest(*files, fillvalue=pl.Series()):
+            lines = dict(zip(paths, batch, strict=True))
+            counts = {path: count + len(lines[path]) for path, count in counts.items()}
+            if len(set(counts.values())) == 1:  # if not, the rest is read only to be counted
+                yield lines
+    if len(set(counts.values())) > 1:
+        raise _unequal(counts)
 
 
-def _lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
+def _lines(path: Path, encoding: str | None) -> Generator[pl.Series, None, None]:
     """Only a line feed ends a line. A form feed, U+2028 or a lone CR is part of a sentence."""
     # A decoder fails a block ahead of the line being read, so the spot is marked and met later.
     with (
         opened(path) as raw,
         io.TextIOWrapper(raw, encoding or "utf-8", "surrogateescape", "\n") as text,
     ):
-        number = 1
+        done = 0
+        lines: list[str] = []
         try:
-            for number, line in enumerate(text, start=1):
-                if not line.isascii() and _UNDECODED.search(line):
-                    raise UnicodeError
-                yield line.removeprefix("\ufeff") if number == 1 else line
+            while lines := list(islice(text, _BATCH_LINES)):
+                "".join(lines).encode()  # which a marked spot does not survive
+                if not done:
+                    lines[0] = lines[0].removeprefix("\ufeff")
+                done += len(lines)
+                yield pl.Series(lines).str.strip_suffix("\n").str.strip_suffix("\r")
         except UnicodeError:
+            row = next((n for n, line in enumerate(lines) if _UNDECODED.search(line)), 0)
             problem = f"the text is not {encoding or 'UTF-8'}"
             fix = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
-            raise InputError(f"{path}, line {number}", problem, fix) from None
+            raise InputError(f"{path}, line {done + row + 1}", problem, fix) from None
 
 
 def _unequal(counts: Mapping[Path, int]) -> InputError:

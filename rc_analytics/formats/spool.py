@@ -3,11 +3,13 @@
 import tempfile
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from rc_analytics.files import writing
+from rc_analytics.formats.source import Source
 
 _MEMORY_BYTES = 4 << 20
 
@@ -29,3 +31,11 @@ class Spool:
         for start, length in self._spans:
             self._file.seek(start)
             yield pl.read_ipc(self._file.read(length))
+
+
+def spooled(source: Source) -> Source:
+    """The source, read now so that it can be read many times. A stream of frames cannot."""
+    spool = Spool()
+    for rows in source.batches():
+        spool.add(rows)
+    return replace(source, batches=spool.__iter__)

@@ -1,16 +1,26 @@
 """`rc.import_log`: evidence from the logs of other evaluation tools."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
+
+import polars as pl
 
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.formats.logs import TOOLS
-from rc_analytics.formats.logs.log import score_column
+from rc_analytics.formats.logs import TOOLS, Tool
+from rc_analytics.formats.logs.log import score_column, short_digest
 from rc_analytics.formats.logs.merging import log_submission
+from rc_analytics.formats.source import Source
+from rc_analytics.formats.spool import spooled
 from rc_analytics.formats.tabular import Tabular, expand, open_table, several
 from rc_analytics.metrics import MetricChoice, as_options
+from rc_analytics.scoring.references import with_references
+from rc_analytics.scoring.rows import Rows
 from rc_analytics.scoring.score import Names, Options, Paths, score_submission
-from rc_analytics.tables import ITEMS
+from rc_analytics.tables import ITEMS, REFERENCES, spelling
 
 NO_SCORE = "none"
 """Stands for the score of a log that has none, which leaves every item's score missing."""
@@ -27,19 +37,21 @@ def import_log(
 ) -> Evidence:
     """Make evidence from the logs of `inspect`, `promptfoo`, `lm-eval` or `openai-batch`.
 
+    `paths` are files, globs or folders.
     The tool's own scores are kept as the metric `supplied`, unless `metric` scores the outputs
     again. Of several, `score` names the one to use; by default it is the one the tool leads with.
     `items` is a table of inputs and references to use in place of the log's, with the same ids.
     `candidate_id` names each candidate in turn. The other arguments are those of `rc.score`.
     """
-    if tool not in TOOLS:
-        raise InputError(
-            "tool", f"{quoted(tool)} is not known", f"choose one of {', '.join(TOOLS)}"
-        )
-    files = list(dict.fromkeys(path for pattern in several(paths) for path in expand(pattern)))
+    reader = next((own for name, own in TOOLS.items() if spelling(name) == spelling(tool)), None)
+    if reader is None:
+        fix = f"choose one of {', '.join(TOOLS)}"
+        raise InputError("tool", f"{quoted(tool)} is not known", fix)
+    named = (path for pattern in several(paths) for path in expand(pattern))
+    files = list(dict.fromkeys(file for path in named for file in _files(path, reader)))
     if not files:
         raise InputError("paths", "no log is given", "give at least one")
-    logs = list(TOOLS[tool](files))
+    logs = list(reader.read(files))
     for log in (log for log in logs if not log.places):
         fix = "give a log with results; the tool must be set to log its samples"
         raise InputError(log.paths[0], "the log holds no samples", fix)
@@ -56,9 +68,32 @@ def import_log(
     chosen = score or next(iter(known), NO_SCORE)
     own_items = [] if items is None else open_table(items, ITEMS)
     submission = log_submission(logs, chosen, own_items, candidate_id)
+    is_named = options.get("experiment_id") or submission.settings.experiment_id
+    if not is_named and (own_items or all(log.has_items for log in logs)):
+        submission = replace(submission, items=list(map(spooled, submission.items)))
+        options["experiment_id"] = _name_by_content(submission.items)
     if metric := options.get("metric"):
         options["metric"] = [_with_column(one, score_column(chosen)) for one in several(metric)]
     return score_submission(submission, **options)
+
+
+def _files(path: Path, tool: Tool) -> list[Path]:
+    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where access is denied)
+        return [path]
+    if files := sorted(file for name in tool.names for file in path.glob(name)):
+        return files
+    raise InputError(path, f"no file here is called {' or '.join(tool.names)}", "name the log")
+
+
+def _name_by_content(items: Sequence[Source]) -> str:
+    """A task with no name is known by its ids, inputs and references, in whatever order."""
+    rows, digests = Rows(items, ITEMS), []
+    for batch in rows:
+        batch = with_references(batch, rows)
+        listed = pl.col(REFERENCES) if REFERENCES in batch else pl.concat_list("reference")
+        cases = batch.select("item_id", pl.col("input").fill_null(""), listed.list.drop_nulls())
+        digests += map(short_digest, map(list, cases.iter_rows()))
+    return f"cases-{short_digest(sorted(digests))}"
 
 
 def _with_column(choice: MetricChoice, column: str) -> MetricChoice:

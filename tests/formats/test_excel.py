@@ -100,3 +100,8 @@ def test_a_missing_extra_gives_the_install_command(here, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(rc.InputError, match=r"pip install 'rc-analytics\[excel\]'"):
         rc.score_table(workbook(one=[["a"], ["x"]]), "a")
+
+
+def test_a_sheet_of_notes_is_passed_over(here):
+    path = workbook(notes=[["Read me"], ["Run in May"]], runs=[["gold", "new"], ["a", "a"]])
+    assert rc.score_table(path, "new", reference="gold").ranking[0].mean_quality == 1

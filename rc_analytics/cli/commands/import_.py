@@ -20,7 +20,8 @@ _logs = under("Logs")
 def command(style: str, **options: Any) -> None:
     """Make evidence from another tool's logs.
 
-    The tool's own scores are kept, unless --metric scores the outputs again.
+    The tool's own scores are kept, unless --metric scores the outputs again. A folder stands for
+    the logs in it.
 
     \b
     TOOL          FILE

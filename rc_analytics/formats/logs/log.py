@@ -66,8 +66,6 @@ class Log:
         """False if the log has only replies, and so cannot say what was asked."""
         self.secrets = Secrets()
         self.places: list[str] = []
-        self.case_digests: list[int] = []
-        self.item_ids: set[str] = set()
         self.columns: set[str] = set()
         self.has_several_references = False
         self._pending: list[Sample] = []
@@ -81,8 +79,6 @@ class Log:
         self.candidates.setdefault(sample.candidate_id, None)
         self.scores.update(dict.fromkeys(sample.scores))
         self.places.append(sample.place)
-        self.case_digests.append(hash((sample.input, *sample.references)))
-        self.item_ids.add(sample.item_id)
         self.columns.update(sample.columns)
         self.has_several_references |= len(sample.references) > 1
         self._pending.append(sample)

@@ -1,18 +1,17 @@
 """Several logs as one submission: runs of one task side by side, and tasks one after another."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration
-from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.evidence.manifest import Flaw, Settings
-from rc_analytics.formats.columns import candidate_names, set_aside
-from rc_analytics.formats.logs.log import Log, free_id, score_column, short_digest
+from rc_analytics.formats.columns import candidate_names, protected, set_aside
+from rc_analytics.formats.logs.log import Log, free_id, score_column
+from rc_analytics.formats.long import RepeatedItems
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import REFERENCES
@@ -29,12 +28,26 @@ def log_submission(
     """`score` names the tool's score to use. `items`, if given, stand in for the logs' own."""
     tasks = sorted({log.task or "" for log in logs})
     names = _candidate_ids(logs, candidate_id)
-    cases = _Cases(logs, has_tasks=len(tasks) > 1)
+    has_several_references = any(log.has_several_references for log in logs)
+
+    def item_id(log: Log) -> pl.Expr:
+        prefix = f"{log.task or ''}/" if len(tasks) > 1 else ""
+        return (pl.lit(prefix) + pl.col("item_id")).alias("item_id")
+
+    def cases(log: Log) -> Iterator[pl.DataFrame]:
+        for rows in log.cases():
+            rows = rows.with_columns(item_id(log))
+            if len(tasks) > 1:
+                rows = rows.rename(set_aside(rows.columns, ["task"], "item_"))
+                rows = rows.with_columns(task=pl.lit(log.task, pl.String))
+            if not has_several_references:
+                rows = rows.with_columns(reference=pl.col(REFERENCES).list.first()).drop(REFERENCES)
+            yield rows
 
     def replies(log: Log, ids: dict[str, str]) -> Iterator[pl.DataFrame]:
         chosen = score_column(score)
         for rows in log.replies():
-            rows = rows.with_columns(pl.col("candidate_id").replace(ids), cases.item_id(log))
+            rows = rows.with_columns(pl.col("candidate_id").replace(ids), item_id(log))
             yield (
                 rows
                 if chosen in rows
@@ -44,20 +57,17 @@ def log_submission(
     outputs = [
         _source(log, partial(replies, log, ids)) for log, ids in zip(logs, names, strict=True)
     ]
-    # These have no rows of their own. They keep a result from being written over a file.
-    read = [
-        replace(outputs[0], batches=lambda: iter(()), path=p) for log in logs for p in log.paths
-    ]
-    knows_items = bool(items) or all(log.has_items for log in logs)
+    has_choices = not items and any("choices" in log.columns for log in logs)
     settings = Settings(
-        experiment_id="+".join(tasks) if all(tasks) else cases.name() if knows_items else None,
+        experiment_id="+".join(tasks) if all(tasks) else None,
         name=logs[0].title,
-        identity_columns=() if items else cases.identity_columns(),
+        identity_columns=("choices",) * has_choices,
         flaws=tuple(_flaws(logs, names, has_items=bool(items))),
     )
+    fix = "import these apart, or give the items with --items"
     return Submission(
-        items or [_source(log, partial(cases.new_in, log)) for log in logs],
-        [*outputs, *read],
+        items or RepeatedItems([_source(log, partial(cases, log)) for log in logs], fix).items(),
+        [*outputs, *protected(path for log in logs for path in log.paths)],
         list(_candidates(logs, names)),
         settings,
         {"name": "supplied", "column": score_column(score)},
@@ -66,49 +76,6 @@ def log_submission(
 
 def _source(log: Log, batches: partial[Iterator[pl.DataFrame]]) -> Source:
     return Source(str(log.paths[0]), batches, log.places.__getitem__, exact_ids=True)
-
-
-class _Cases:
-    """The logs' items, each from the first sample that has it."""
-
-    def __init__(self, logs: Sequence[Log], *, has_tasks: bool) -> None:
-        self._logs, self._has_tasks = logs, has_tasks
-        self._seen: dict[str, tuple[int, str]] = {}
-
-    def item_id(self, log: Log) -> pl.Expr:
-        prefix = f"{log.task or ''}/" if self._has_tasks else ""
-        return (pl.lit(prefix) + pl.col("item_id")).alias("item_id")
-
-    def name(self) -> str:
-        """A task with no name is known by its ids."""
-        ids = {item for log in self._logs for item in log.item_ids}
-        return f"cases-{short_digest(sorted(ids))}"
-
-    def identity_columns(self) -> tuple[str, ...]:
-        return ("choices",) * any("choices" in log.columns for log in self._logs)
-
-    def new_in(self, log: Log) -> Iterator[pl.DataFrame]:
-        samples = zip(log.case_digests, log.places, strict=True)
-        for rows in log.cases():
-            rows = rows.with_columns(self.item_id(log))
-            if self._has_tasks:
-                rows = rows.rename(set_aside(rows.columns, ["task"], "item_"))
-                rows = rows.with_columns(task=pl.lit(log.task, pl.String))
-            if not log.has_several_references:
-                rows = rows.with_columns(reference=pl.col(REFERENCES).list.first()).drop(REFERENCES)
-            is_new = pl.Series([self._is_new(item, *next(samples)) for item in rows["item_id"]])
-            # Blank rows are passed over, and keep the others at the row that names their place.
-            yield rows.select(pl.when(is_new).then(pl.all()).name.keep())
-
-    def _is_new(self, item_id: str, digest: int, place: str) -> bool:
-        if item_id not in self._seen:
-            self._seen[item_id] = digest, place
-            return True
-        earlier_digest, earlier = self._seen[item_id]
-        if digest != earlier_digest:
-            problem = f"the item {quoted(item_id)} has another input or reference at {earlier}"
-            raise InputError(place, problem, "import these apart, or give the items with --items")
-        return False
 
 
 def _candidate_ids(logs: Sequence[Log], given: str | Sequence[str] | None) -> list[dict[str, str]]:

@@ -61,3 +61,10 @@ def test_two_runs_in_one_file_are_refused(here):
 def test_the_results_file_is_never_written_over(here):
     with pytest.raises(rc.InputError, match="which is an input"):
         rc.import_log("lm-eval", run([line(0)]), report_json=f"results_{TIME}.json")
+
+
+def test_a_folder_stands_for_its_logs(here):
+    with pytest.raises(rc.InputError, match="no file here is called samples_"):
+        rc.import_log("lm_eval", ".")
+    run([line(0)])
+    assert rc.import_log("lm_eval", ".").ranking[0].mean_quality == 1

@@ -104,3 +104,18 @@ def test_an_incomplete_batch(here, lines, detail):
 def test_refusals(here, lines, words):
     with pytest.raises(rc.InputError, match=words):
         rc.import_log("openai-batch", write("all.jsonl", *lines))
+
+
+def test_the_experiment_id_comes_from_the_items_alone(here):
+    def named(*requests, **options):
+        files = [write("in.jsonl", *requests), write("out.jsonl", reply("a"), reply("b"))]
+        return rc.import_log("openai-batch", files, **options).experiment_id
+
+    a, b, other_model, other_question = map(request, "abab")
+    other_question["body"]["messages"][1]["content"] = "something else"
+    other_model["body"]["model"] = "large"
+    b_large = b | {"body": b["body"] | {"model": "large"}}
+    assert named(a, b) == named(b_large, other_model) != named(a, other_question)
+    Path("items.csv").write_text("id,reference\na,x\nb,y\n")
+    assert named(a, b, items="items.csv") == named(a, other_question, items="items.csv")
+    assert named(a, b, items="items.csv") != named(a, b)
