@@ -31,8 +31,10 @@ def with_passes(scores: pl.DataFrame, receipts: pl.LazyFrame) -> pl.DataFrame:
         if name.casefold() == _REUSED:  # a copy of an old result cannot show a change
             flag = pl.col(name).cast(pl.String).str.strip_chars().str.to_lowercase()
             is_measured &= ~flag.is_in(["true", "yes", "1", "1.0"]).any()
-    passes = receipts.group_by(_KEY).agg(
-        quality_by_pass=pl.col("quality").sort_by("repeat"), is_measured=is_measured
+    passes = (
+        receipts.sort("repeat")
+        .group_by(_KEY)
+        .agg(quality_by_pass="quality", is_measured=is_measured)
     )
     return (
         scores.join(passes.collect(), on=_KEY, how="left", maintain_order="left")

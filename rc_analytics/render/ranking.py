@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.manifest import Manifest
 from rc_analytics.evidence.ranking import Standing, is_judged
 from rc_analytics.metrics.metric import NO_ANSWER
 from rc_analytics.render import figures
@@ -21,7 +22,7 @@ def ranking_report(evidence: Evidence) -> list[Block]:
     items = figures.counted(evidence.item_count, "item")
     return [
         Heading(["Experiment " if title else "Unnamed experiment", *title]),
-        Paragraph([f"{items} scored with ", Verbatim(str(manifest.metrics[0])), terms]),
+        Paragraph([f"{items} scored with ", *_metric(manifest), terms]),
         *([Paragraph(line)] if (line := agreement_note(evidence)) else []),
         ranking_table(evidence.ranking),
         Bullets(list(_notes(evidence))),
@@ -87,6 +88,14 @@ def standing_notes(standings: list[Standing]) -> Iterator[Line]:
             yield [name, f" has {figures.counted(unanswered, 'output')} ", *with_code(hint)]
 
 
+def _metric(manifest: Manifest) -> Pieces:
+    metric = manifest.metrics[0]
+    if not is_judged(manifest):
+        return [Verbatim(str(metric))]
+    judges = (str(judge) for judge in metric.options["judges"])  # a rubric is too long to show
+    return ["the verdicts of ", Verbatim(", ".join(judges))]
+
+
 def _repeats(evidence: Evidence) -> list[Block]:
     from rc_analytics.render.stability import stability_report
 
@@ -139,5 +148,6 @@ def _notes(evidence: Evidence) -> Iterator[Line]:
 
 def _judge_notes(evidence: Evidence) -> Iterator[Line]:
     reasons = evidence.receipts.filter(status="ungraded").group_by("quality_reason").len()
-    counts = ", ".join(f"{n:,} `{reason}`" for reason, n in sorted(reasons.collect().rows()))
-    yield with_code(f"Outputs with no verdict: {counts}. `quality_verdicts` has the replies.")
+    for reason, count in sorted(reasons.collect().rows()):
+        outputs = f"No verdict on {figures.counted(count, 'output')}: "
+        yield [outputs, Verbatim(reason), *with_code(". See `quality_verdicts` in the receipts.")]
