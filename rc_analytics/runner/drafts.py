@@ -1,0 +1,226 @@
+"""A first experiment for a table of cases: its items, a metric and stock candidates."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rc_analytics.documents import MAX_DOCUMENT_BYTES
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.folder import concatenated, frame_bytes
+from rc_analytics.formats.columns import Mapper, is_filled, set_aside
+from rc_analytics.formats.source import Source
+from rc_analytics.formats.tabular import Reading, Tabular
+from rc_analytics.metrics.objects import parse_object
+from rc_analytics.scoring.rows import ROW, Rows, user_columns
+from rc_analytics.tables import ITEMS, REFERENCES, spelling
+
+MAX_ITEMS = 1_000_000
+MAX_NAMED = 100
+"""The most labels or keys that a stock prompt lists."""
+
+TASKS = {
+    "extract": ("f1", "Extract the fields from the text below. Reply with one JSON object alone."),
+    "classify": ("exact_match", "Classify the text below. Reply with its label alone."),
+    "summarize": ("similarity", "Summarize the text below in a sentence. Reply with that alone."),
+    "qa": ("similarity", "Answer the question below. Reply with the answer alone."),
+}
+
+_PLAIN_EXTRACTION = "Extract what is asked for from the text below. Reply with that alone."
+_MODELS = (
+    ("claude-haiku", "anthropic", "claude-haiku-4-5", "Claude Haiku 4.5"),
+    ("gpt-4o-mini", "openai", "gpt-4o-mini", "GPT-4o mini"),
+)
+_FIELD = re.compile(r"(\w[\w -]*+):\s++(.+)")
+_PLACES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Draft:
+    settings: dict[str, Any]
+    """The experiment, but for its dataset."""
+    rows: pl.DataFrame
+    """`id`, `payload`, `reference` and any columns to slice on."""
+    paths: Sequence[Path]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The items to take: those with these ids, and then the first few."""
+
+    ids: Sequence[str] | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and not 0 < self.limit <= MAX_ITEMS:
+            raise InputError("--limit", f"it must be from 1 to {MAX_ITEMS:,}", "give such a number")
+
+    def of(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.ids is not None:
+            rows = rows.filter(pl.col("item_id").is_in(self.ids))
+            if absent := sorted(set(self.ids).difference(rows["item_id"])):
+                problem = f"no item with an input is called {listing(absent)}"
+                raise InputError("--ids-file", problem, "correct those lines, or remove them")
+        return rows.head(self.limit or rows.height)
+
+
+def experiment_of(
+    name: str, metric: str, candidates: Sequence[Sequence[str]], prompt: str | None = None
+) -> dict[str, Any]:
+    """One step, with the first of the `candidates` as its incumbent. With no prompt it is audio."""
+    fields = ("id", "provider", "model", "label")
+    step = {
+        "id": "s1",
+        "order": 0,
+        "input_type": "text" if prompt else "audio",
+        "output_type": "text",
+        "input_binding": "dataset",
+        "incumbent_candidate_id": candidates[0][0],
+        "candidates": [
+            dict(zip(fields, one, strict=True)) | ({"prompt": prompt} if prompt else {})
+            for one in candidates
+        ],
+    }
+    return {
+        "id": name,
+        "name": name,
+        "objective": "cost",
+        "quality_metric": metric,
+        "quality_bar": 0.0,
+        "reference_source": "labels",
+        "pipeline": [step],
+    }
+
+
+def text_experiment(name: str, metric: str, prompt: str) -> dict[str, Any]:
+    return experiment_of(name, metric, _MODELS, prompt)
+
+
+def text_rows(items: pl.DataFrame) -> pl.DataFrame:
+    payload = pl.struct(kind=pl.lit("text"), text="input")
+    return items.with_columns(input=payload).rename({"item_id": "id", "input": "payload"})
+
+
+def table_draft(
+    table: Tabular,
+    task: str | None,
+    columns: Mapping[str, str | None],
+    reading: Reading,
+    selection: Selection,
+) -> Draft:
+    if task not in TASKS:
+        problem = f"{quoted(task)} is not a task" if task else "a table needs one"
+        raise InputError("--task", problem, f"choose one of {', '.join(TASKS)}")
+    named = {"input": "input"} | {ours: theirs for ours, theirs in columns.items() if theirs}
+    sources = Mapper(ITEMS, named).open(table, reading)
+    items, notes = _read(Rows(_with_ids(sources), ITEMS), selection)
+    references = items["reference"].drop_nulls()
+    metric, prompt = TASKS[task]
+    if task == "classify":
+        labels = references.str.strip_chars().unique().to_list()
+        prompt += _naming("labels", labels) if len(labels) > 1 else ""
+    elif task == "extract":
+        objects = {text: _as_object(text) for text in references.unique()}
+        if None in objects.values():
+            metric, prompt = "similarity", _PLAIN_EXTRACTION
+            odd = next(text for text in references if objects[text] is None)
+            first = quoted(items.filter(reference=odd)["item_id"][0])
+            notes.append(
+                f"The metric is similarity, not f1: the reference of {first} is no object."
+            )
+        else:
+            if rewritten := {k: v for k, v in objects.items() if v != k}:
+                items = items.with_columns(pl.col("reference").replace(rewritten))
+                notes.append("References of `field: value` lines were written as JSON objects.")
+            keys = {key for text in objects.values() for key in parse_object(text) or ()}
+            prompt += _naming("keys", list(keys))
+
+    paths = [source.path for source in sources if source.path]
+    name = f"{paths[0].name.lstrip('.').partition('.')[0]}-{task}" if paths else task
+    settings = text_experiment(name, metric, prompt)
+    if metric == "f1":  # models wrap JSON in a code fence
+        settings["extract"] = "json"
+    if references.is_empty() and REFERENCES not in map(spelling, items.columns):
+        settings["reference_source"] = "incumbent"
+        notes.append(
+            "No item has a reference, so scores will be agreement with the first candidate. "
+            "If a column holds the right answers, name it with --reference-col."
+        )
+    elif unlabelled := not references.is_empty() and items["reference"].null_count():
+        notes.append(f"Items with no reference will be ungraded: {unlabelled:,} of {len(items):,}.")
+    return Draft(settings, text_rows(items), paths, notes)
+
+
+def _with_ids(sources: Sequence[Source]) -> list[Source]:
+    """With no column of ids, rows are `item-0` upwards. A blank row gets none, and is skipped."""
+    done = 0
+
+    def batches(source: Source) -> Iterator[pl.DataFrame]:
+        nonlocal done
+        for rows in source.batches():
+            filled = is_filled(rows)
+            if all(column.name != "item_id" for column in ITEMS.match(rows.columns).values()):
+                ids = "item-" + (filled.cum_sum().cast(pl.Int64) + (done - 1)).cast(pl.String)
+                rows = rows.with_columns(item_id=ids.set(~filled, None))
+            done += int(filled.sum())
+            yield rows
+
+    return [replace(source, batches=partial(batches, source)) for source in sources]
+
+
+def _read(table: Rows, selection: Selection) -> tuple[pl.DataFrame, list[str]]:
+    """The chosen items, and a note of any rows that were passed over for having no input."""
+    batches, has_input = [], pl.col("input").str.contains(r"\S").fill_null(False)
+    count = size = 0
+    for rows in table:
+        if selection.ids is not None:
+            rows = rows.filter(pl.col("item_id").is_in(selection.ids))
+        elif selection.limit:
+            rows = rows.filter(has_input.cum_sum() - has_input < selection.limit - count)
+        batches.append(rows)
+        count, size = count + rows.filter(has_input).height, size + frame_bytes(rows)
+        if count > MAX_ITEMS or size > MAX_DOCUMENT_BYTES // 2:
+            problem = f"an experiment file holds at most {MAX_ITEMS:,} items and 1 GiB"
+            fix = 'give --limit, and then set "dataset" in the file to the path of this table'
+            raise InputError(table.name, problem, fix)
+        if selection.ids is None and count == selection.limit:
+            break
+    if not count and selection.ids is None:
+        raise InputError(table.name, "no row has an input", "name its column with --input-col")
+    read = concatenated(batches or [pl.DataFrame(schema=ITEMS.schema)])
+    for name, row in read.filter(~pl.col("item_id").is_first_distinct())[
+        "item_id", ROW
+    ].iter_rows():
+        raise InputError(
+            table.locate(row), f"the id {quoted(name)} is repeated", "give each its own"
+        )
+    items, notes = selection.of(read.filter(has_input)), []
+    if empty := read.filter(~has_input)[ROW].to_list():
+        places = "; ".join(map(table.locate, empty[:_PLACES_SHOWN]))
+        more = "; …" * (len(empty) > _PLACES_SHOWN)
+        notes.append(f"Rows left out for having no input: {len(empty):,} ({places}{more}).")
+    own = user_columns(items.columns)
+    names = set_aside(own.values(), ["id", "payload"], "item_")
+    return items.drop(ROW).rename({old: names[header] for old, header in own.items()}), notes
+
+
+def _naming(what: str, names: list[str]) -> str:
+    """A model cannot guess the spelling of a label. One with a brace would act as a template."""
+    if not 0 < len(names) <= MAX_NAMED or any("{" in name or len(name) > 100 for name in names):
+        return ""
+    return f" The {what} are {json.dumps(sorted(names), ensure_ascii=False)}."
+
+
+def _as_object(reference: str) -> str | None:
+    """A reference that is a JSON object, or lines of `field: value`, as an object's JSON."""
+    if parse_object(reference) is not None:
+        return reference
+    lines = [_FIELD.fullmatch(line.strip()) for line in reference.splitlines() if line.strip()]
+    fields = {line[1].strip(): line[2] for line in lines if line}
+    return json.dumps(fields, ensure_ascii=False) if 0 < len(fields) == len(lines) else None
