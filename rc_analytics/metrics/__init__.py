@@ -14,7 +14,7 @@ from rc_analytics.errors import InputError, quoted
 from rc_analytics.metrics.metric import EXTRACTIONS, Metric, Scorer, Signature
 from rc_analytics.tables import RESERVED, free_names
 
-MetricChoice = str | Mapping[str, Any] | Metric | pl.Expr | Callable[..., Any]
+MetricChoice = str | Mapping[str, Any] | Metric | Scorer | pl.Expr | Callable[..., Any]
 
 _FAMILIES = {
     "text": ["exact_match", "similarity"],
@@ -26,6 +26,7 @@ _FAMILIES = {
     "objects": ["json_field_accuracy", "f1"],
     "structure": ["json_valid", "json_schema", "json_leaf_f1"],
     "supplied": ["supplied"],
+    "judge": ["judge"],
 }
 
 _COLUMN_ENDINGS = (
@@ -69,7 +70,7 @@ def choose(
         choices if isinstance(choices, Sequence) and not isinstance(choices, str) else [choices]
     )
     rules = dict(zip(EXTRACTIONS, (extract, extract_reference), strict=True))
-    scorers = [_scorer(rules | as_options(choice)) for choice in several]
+    scorers = [c if isinstance(c, Scorer) else _scorer(rules | as_options(c)) for c in several]
     _refuse_shared_columns([scorer.signature.name for scorer in scorers])
     for key, rule in rules.items():
         if rule is not None and not any(key in scorer.signature.options for scorer in scorers):

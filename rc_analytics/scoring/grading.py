@@ -57,7 +57,8 @@ def average_passes(receipts: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
     averaged: dict[str, pl.Expr] = {}
     for name in columns:
         score, reason = pl.col(name), pl.col(f"{name}_reason")
-        worst, best = (exact_sum(score.fill_null(bound)) / pl.len() for bound in (0, 1))
+        # polars divides by multiplying, which can carry a mean of ones past 1.
+        worst, best = ((exact_sum(score.fill_null(b)) / pl.len()).round(15) for b in (0, 1))
         averaged[name] = pl.when(score.null_count() == 0).then(worst)
         averaged[f"{name}_reason"] = pl.coalesce(
             *(

@@ -16,7 +16,9 @@ from tests.support import scored
 
 REQUIRED = {"json_schema": {"schema": {"type": "object"}}, "term_recall": {"terms": ["cat"]}}
 EVERY = [
-    {"name": name, **REQUIRED.get(name, {})} for name in METRICS if name not in ("f1", "supplied")
+    {"name": name, **REQUIRED.get(name, {})}
+    for name in METRICS
+    if name not in ("f1", "supplied", "judge")
 ]
 POOLED = ["wer", "cer", "wer_normalized", "bleu", "chrf", "macro_f1"]
 PAIRS = [("the cat sat on the mat", "the cat sat on a mat"), ("we go home now", "we go home now")]
@@ -160,13 +162,13 @@ def test_a_supplied_value_that_is_no_score_is_refused_by_item(value):
 def test_supplied_scores_survive_verify_and_json_whatever_the_column_is_called(here, column):
     answers = [({"output": "x", column: value}, "x") for value in ("0.5", "", "true")]
     evidence = run(
-        ["exact_match", {"name": "supplied", "column": column, "label": "judge"}], answers
+        ["exact_match", {"name": "supplied", "column": column, "label": "marks"}], answers
     )
     rc.write_evidence_json(evidence, "run.json")
     loaded = rc.load("run.json")
-    assert loaded.receipts.collect()["judge"].to_list() == [0.5, None, 1]
+    assert loaded.receipts.collect()["marks"].to_list() == [0.5, None, 1]
     verification = rc.verify(loaded)
-    assert (verification.verified, verification.not_rescored) == (True, ["judge"])
+    assert (verification.verified, verification.not_rescored) == (True, ["marks"])
 
 
 def test_each_mean_has_an_interval_in_which_errors_are_misses():
