@@ -43,7 +43,8 @@ class Variant(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def configuration(self) -> Configuration:
         fields = {name: getattr(self, name) for name in Configuration.__struct_fields__}
-        return Configuration(**fields | {"params": self.params or {}})
+        fields["params"] = self.params or {}
+        return Configuration(**fields)
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -129,7 +130,11 @@ class ExperimentFile:
         return self.path.parent if self.path else Path()
 
 
-def read_experiment(given: PathLike | Mapping[str, Any] | Experiment) -> ExperimentFile:
+def read_experiment(
+    given: PathLike | Mapping[str, Any] | Experiment | ExperimentFile,
+) -> ExperimentFile:
+    if isinstance(given, ExperimentFile):
+        return given
     if isinstance(given, Experiment):
         return ExperimentFile(given)
     path = local_path(given) if isinstance(given, str | os.PathLike) else None

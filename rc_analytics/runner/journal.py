@@ -7,6 +7,7 @@ a file of its own. Memory holds only where each result is.
 import fcntl
 import hashlib
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ import msgspec
 from rc_analytics.errors import InputError
 from rc_analytics.files import replacing, writing
 from rc_analytics.runner.providers import Reply
+
+LOCK_WAIT_SECONDS = 3.0
 
 _OPEN, _FINISHED = "open.jsonl", "finished-{}.jsonl"
 _OFFSET_BITS = 48
@@ -77,8 +80,9 @@ class Journal:
             self._files = files.pop_all()
 
     def get(self, key: str) -> Result | None:
-        if key not in self._places:
-            return None
+        return self[key] if key in self._places else None
+
+    def __getitem__(self, key: str) -> Result:
         self._unclaimed.discard(key)
         number, offset = divmod(self._places[key], 1 << _OFFSET_BITS)
         result = _decode(_line(self._paths[number], offset))
@@ -117,12 +121,14 @@ class Journal:
         self.close()
 
     def _lock(self, file: BinaryIO) -> None:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a killed process lets go of it
-        except BlockingIOError:
-            problem = "another run of this experiment is using its journal"
-            fix = "wait for that run to end, or give this one another id"
-            raise InputError(self.folder, problem, fix, "journal_in_use") from None
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):  # a killed process lets go of its lock
+                return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.05)
+        problem = "another run of this experiment is using its journal"
+        fix = "wait for that run to end, or give this one another id"
+        raise InputError(self.folder, problem, fix, "journal_in_use")
 
     def _index(self, path: Path, *, with_errors: bool) -> None:
         self._paths.append(path)

@@ -1,11 +1,12 @@
 """Makes calls: a few at a time, each at most once, with back-off and within a budget."""
 
 import asyncio
+import math
 import random
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
@@ -140,11 +141,12 @@ class Scheduler:
         with ThreadPoolExecutor(1) as thread:
             outcome = thread.submit(serve)
             try:
+                _wait(outcome, math.inf)
                 return outcome.result()
             except KeyboardInterrupt:
                 with suppress(RuntimeError, KeyboardInterrupt):  # the loop may just have closed
                     loop.call_soon_threadsafe(self.stop, _HaltedError())
-                    wait([outcome], GRACE_SECONDS)
+                    _wait(outcome, GRACE_SECONDS)
                 with suppress(RuntimeError):
                     loop.call_soon_threadsafe(task.cancel)
                 raise
@@ -262,6 +264,13 @@ class _Budget:
         if held is not None:
             self._held.remove(held)
             self._released.set()
+
+
+def _wait(outcome: Future[T], seconds: float) -> None:
+    """In short spells, because once polars is loaded a signal no longer ends a long one."""
+    deadline = time.monotonic() + seconds
+    while not outcome.done() and time.monotonic() < deadline:
+        wait([outcome], 0.02)
 
 
 def _stop(provider: str, kind: str, problem: str, fix: str) -> RunStoppedError:

@@ -1,0 +1,1 @@
+"""Example data, installed as `rc_analytics.data`."""

@@ -1,0 +1,94 @@
+"""What `rca eval` says beside the ranking, and the report of a dry run."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.render import figures
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.lines import with_code
+from rc_analytics.runner.estimate import BYTES_PER_TOKEN, Estimate, Projection
+from rc_analytics.runner.scheduler import Tally
+
+NO_MODEL_RAN = "No model ran for the demo provider: its replies are scripted, and measure nothing."
+
+_MARKS = {
+    "truncated": "cut off at the token limit. Raise `max_tokens` in its params.",
+    "refused": "declined by the model or its filter.",
+}
+
+
+def estimate_report(estimate: Estimate) -> list[Block]:
+    def count(number: int | None) -> str:
+        return "n/a" if number is None else f"{number:,}"
+
+    numeric = ["calls", "tokens in", "tokens out", "cost"]
+    rows: list[list[Line]] = [
+        [
+            *map(Verbatim, (row.step_id, row.candidate_id, f"{row.provider}:{row.model}")),
+            *map(count, (row.calls, row.input_tokens, row.output_tokens)),
+            figures.dollars(row.cost_usd),
+        ]
+        for row in estimate.candidates
+    ]
+    size = (
+        f"{figures.counted(estimate.calls, 'call')} for {figures.counted(estimate.items, 'item')}"
+    )
+    passes = f" in {estimate.passes} passes" if estimate.passes > 1 else ""
+    cost = "at an unknown cost: `--prices` supplies the missing prices"
+    if estimate.cost_usd is not None:
+        cost = f"costing about {figures.dollars(estimate.cost_usd)}"
+    return [
+        Paragraph(with_code(f"No call was made. A whole run makes {size}{passes}, {cost}.")),
+        Table(["step", "candidate", "model", *numeric], rows, numeric=numeric),
+        Paragraph(
+            f"Tokens are guessed at {BYTES_PER_TOKEN} bytes each, with replies as long as the "
+            "references. Reasoning and retries come on top."
+        ),
+    ]
+
+
+def run_report(evidence: Evidence, tally: Tally, projections: list[Projection]) -> list[Block]:
+    table = [_projection_table(projections)] if projections else []
+    return [*table, Bullets(list(_notes(evidence, tally)))]
+
+
+def _projection_table(projections: list[Projection]) -> Table:
+    def savings(amount: float | None) -> str:
+        return "-" * (amount is not None and amount < 0) + figures.dollars(amount and abs(amount))
+
+    columns = {
+        "a minute": [figures.dollars(one.cost_per_minute_usd) for one in projections],
+        "a month": [figures.dollars(one.monthly_cost_usd) for one in projections],
+        "monthly savings": [savings(one.monthly_savings_usd) for one in projections],
+    }
+    if all(one.cost_per_minute_usd is None for one in projections):
+        del columns["a minute"]
+    names = [Verbatim(one.candidate_id) for one in projections]
+    rows = [list[Line](row) for row in zip(names, *columns.values(), strict=True)]
+    return Table(["candidate", *columns], rows, numeric=list(columns))
+
+
+def _notes(evidence: Evidence, tally: Tally) -> Iterator[Line]:
+    yield f"{figures.counted(tally.made, 'call')} made."
+    if tally.resumed:
+        yield f"{figures.counted(tally.resumed, 'result')} resumed from an unfinished run."
+    if tally.reused:
+        yield f"{figures.counted(tally.reused, 'result')} reused, and not measured anew."
+    if evidence.manifest.objective != "quality" and not evidence.manifest.quality_bar:
+        yield with_code("With a bar of 0, quality plays no part in who wins. Set `quality_bar`.")
+    error = pl.col("error").drop_nulls()
+    marked = evidence.receipts.group_by("candidate_id").agg(
+        pl.col(*_MARKS).sum(), errors=error.len(), commonest=error.mode().min()
+    )
+    for row in marked.sort("candidate_id").collect(engine="streaming").iter_rows(named=True):
+        name = Verbatim(row["candidate_id"])
+        for mark, words in _MARKS.items():
+            if row[mark]:
+                yield [name, f" has {figures.counted(row[mark], 'output')} ", *with_code(words)]
+        if row["errors"]:
+            errors = figures.counted(row["errors"], "error")
+            yield [name, f" has {errors}, most often: ", Verbatim(row["commonest"])]
+    if tally.failed:
+        yield with_code("`--retry-errors` makes only the failed calls again.")

@@ -1,0 +1,177 @@
+"""What a run would call and cost, and what a month of traffic would, with no call made."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.engines import significant
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.folder import as_text
+from rc_analytics.evidence.measures import ANSWERED
+from rc_analytics.files import PathLike
+from rc_analytics.runner.experiment import Experiment, ExperimentFile, read_experiment
+from rc_analytics.runner.items import DURATION
+from rc_analytics.runner.judge_prompt import instructions
+from rc_analytics.runner.plan import Plan, Stage
+from rc_analytics.runner.prices import Prices
+from rc_analytics.runner.providers import Usage
+from rc_analytics.runner.templates import STEP_INPUT
+
+BYTES_PER_TOKEN = 4
+UNKNOWN_REPLY_TOKENS = 256
+_FRAMING_TOKENS = 8
+_TAG_TOKENS = 70
+_VERDICT_TOKENS = 60
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+class CandidateEstimate(msgspec.Struct, frozen=True):
+    """The totals of one candidate at one step. None means unknown."""
+
+    candidate_id: str
+    step_id: str
+    provider: str
+    model: str
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    items: int
+    passes: int
+    calls: int
+    cost_usd: float | None
+    """None if any candidate's is."""
+    candidates: list[CandidateEstimate]
+    notes: tuple[str, ...] = ()
+
+
+class Projection(msgspec.Struct, frozen=True):
+    """A month of traffic at the prices that a run paid. None means unknown."""
+
+    candidate_id: str
+    cost_per_minute_usd: float | None
+    monthly_cost_usd: float | None
+    monthly_savings_usd: float | None
+
+
+def estimate(
+    experiment: PathLike | Mapping[str, Any] | Experiment | ExperimentFile,
+    *,
+    prices: PathLike | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Estimate:
+    """Check an experiment, and count its calls and their likely cost. It needs no key.
+
+    The options are `dataset`, `metric`, `repeat` and `judges`, as in `evaluate`.
+    """
+    return estimate_plan(Plan(read_experiment(experiment), **options), Prices(prices))
+
+
+def estimate_plan(plan: Plan, prices: Prices) -> Estimate:
+    tokens = _mean_tokens(plan)
+    reply = tokens["reference"] or UNKNOWN_REPLY_TOKENS
+    rows = []
+    for stage in plan.stages:
+        if stage.hears_audio:
+            usage = Usage(audio_seconds=_mean_seconds(plan))
+        else:
+            usage = _usage(
+                stage, tokens, reply if stage in plan.steps[-1] else UNKNOWN_REPLY_TOKENS
+            )
+        one, calls = stage.variant, plan.calls_of(stage)
+        rows.append(_row(one.id, stage.step.id, one.provider, one.model, calls, usage, prices))
+    if plan.panel:
+        case = sum(tokens[column] for column in plan.judged_columns) + reply
+        sent = len(instructions(plan.panel.rubric).encode()) / BYTES_PER_TOKEN + case
+        usage = Usage(math.ceil(sent) + _TAG_TOKENS, _VERDICT_TOKENS)
+        rows += [
+            _row(str(one), "judge", one.provider, one.model, plan.receipt_count, usage, prices)
+            for one in plan.panel.judges
+        ]
+    costs = [row.cost_usd for row in rows]
+    total = None if None in costs else significant(sum(filter(None, costs)))
+    return Estimate(
+        plan.rehearsal.item_count, plan.passes, plan.calls, total, rows, plan.file.notes
+    )
+
+
+def project(evidence: Evidence, experiment: Experiment) -> list[Projection]:
+    """Each candidate's monthly cost, in rank order, if the experiment gives a volume."""
+    calls, minutes = experiment.monthly_volume_calls, experiment.monthly_volume_minutes
+    if not (calls or minutes):
+        return []
+    lengths = _minutes_per_answer(evidence)
+    per_minute, monthly = {}, {}
+    for standing in evidence.ranking:
+        name, cost = standing.candidate_id, standing.cost_per_answer_usd
+        length = lengths.get(name)
+        per_minute[name] = _times(cost, 1 / length if length else None)
+        monthly[name] = _times(per_minute[name], minutes) if minutes else _times(cost, calls)
+    now = next(monthly[s.candidate_id] for s in evidence.ranking if s.is_incumbent)
+    return [
+        Projection(
+            name,
+            per_minute[name],
+            cost,
+            None if cost is None or now is None else significant(now - cost),
+        )
+        for name, cost in monthly.items()
+    ]
+
+
+def _row(
+    name: str, step: str, provider: str, model: str, calls: int, usage: Usage, prices: Prices
+) -> CandidateEstimate:
+    totals = (count and count * calls for count in (usage.input_tokens, usage.output_tokens))
+    cost = _times(prices.price(provider, model, usage), calls)
+    return CandidateEstimate(name, step, provider, model, calls, next(totals), next(totals), cost)
+
+
+def _mean_tokens(plan: Plan) -> dict[str, float]:
+    names = {*plan.judged_columns, *(name for stage in plan.stages for name in stage.columns)}
+    sizes = dict.fromkeys(names, 0.0)
+    for rows in plan.rehearsal.items.select(names).collect_batches():
+        for column in rows:
+            sizes[column.name] += int(as_text(column).str.len_bytes().cast(pl.Int64).sum())
+    return {
+        name: size / plan.rehearsal.item_count / BYTES_PER_TOKEN for name, size in sizes.items()
+    }
+
+
+def _usage(stage: Stage, tokens: Mapping[str, float], reply: float) -> Usage:
+    """That of an average call."""
+    sizes = {**tokens, STEP_INPUT: UNKNOWN_REPLY_TOKENS if stage.is_chained else tokens["input"]}
+    sent = sum(
+        len("".join(template.texts).encode()) / BYTES_PER_TOKEN
+        + sum(sizes[column] for column in template.columns)
+        for template in filter(None, (stage.prompt, stage.system))
+    )
+    limits = [(stage.variant.params or {}).get(name) for name in _TOKEN_LIMITS]
+    reply = min([reply, *(limit for limit in limits if isinstance(limit, int))])
+    return Usage(math.ceil(sent) + _FRAMING_TOKENS, math.ceil(reply))
+
+
+def _mean_seconds(plan: Plan) -> float | None:
+    seconds: float | None = plan.rehearsal.items.select(_known_mean(DURATION)).collect().item()
+    return seconds
+
+
+def _minutes_per_answer(evidence: Evidence) -> dict[str, float | None]:
+    if "audio_seconds" not in evidence.receipts.collect_schema():
+        return {}
+    answers = evidence.receipts.filter(ANSWERED).group_by("candidate_id")
+    return dict(answers.agg(_known_mean("audio_seconds") / 60).collect().rows())
+
+
+def _known_mean(name: str) -> pl.Expr:
+    return pl.when(pl.col(name).null_count() == 0).then(pl.col(name).mean())
+
+
+def _times(amount: float | None, factor: float | None) -> float | None:
+    return None if amount is None or factor is None else significant(amount * factor)

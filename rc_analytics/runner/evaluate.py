@@ -1,0 +1,222 @@
+"""`rc.evaluate`: from an experiment to calls, and from their results to evidence."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from rc_analytics.documents import parse_object
+from rc_analytics.errors import InputError, RcaError, WriteError, listing, quoted
+from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.store import Store
+from rc_analytics.files import PathLike, local_path, refuse_overlap, replacing
+from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
+from rc_analytics.formats.request import Submission
+from rc_analytics.formats.tabular import Tabular, several
+from rc_analytics.metrics import MetricChoice
+from rc_analytics.runner.estimate import estimate_plan
+from rc_analytics.runner.execution import Execution
+from rc_analytics.runner.experiment import Experiment, read_experiment
+from rc_analytics.runner.journal import Journal, call_key
+from rc_analytics.runner.judge_panel import JudgeSpec
+from rc_analytics.runner.judging import Judging
+from rc_analytics.runner.plan import Plan, Stage
+from rc_analytics.runner.prices import Prices
+from rc_analytics.runner.providers import Provider, open_provider
+from rc_analytics.runner.scheduler import Limits, Scheduler, Tally
+from rc_analytics.scoring.score import score_submission
+
+Given = PathLike | Mapping[str, Any] | Experiment
+Functions = Mapping[str, Callable[..., Any]]
+
+
+class Options(TypedDict, total=False):
+    """`evaluate` says what each one means."""
+
+    dataset: Tabular | None
+    metric: MetricChoice | Sequence[MetricChoice] | None
+    repeat: int | None
+    judges: Sequence[JudgeSpec]
+    functions: Functions
+    prices: PathLike | Mapping[str, Any] | None
+    concurrency: int | None
+    retries: int | None
+    timeout: float | None
+    max_cost: float | None
+    resume: bool
+    reuse: bool
+    retry_errors: bool
+    evidence: PathLike | None
+    evidence_json: PathLike | None
+    report_json: PathLike | None
+
+
+def evaluate(experiment: Given, **options: Unpack[Options]) -> Evidence:
+    """Send an experiment's items to its candidates, score the replies, and keep the run.
+
+    `experiment` is a path or a mapping. If the run stops early it raises `RunStoppedError`, and
+    the same call resumes it. It may be called where an event loop is running, as in a notebook.
+
+    dataset, metric, repeat, judges: in place of the experiment's. The dataset may be a frame.
+    functions: by candidate id, the callable of each candidate whose provider is `python`.
+    prices: your own price table.
+    concurrency, retries, timeout: calls at once (8), further tries (3), seconds for each (120).
+    max_cost: stop before the run has cost more US dollars than this.
+    resume: False sets an unfinished run aside.
+    reuse: take replies from finished runs, and mark their receipts.
+    retry_errors: as `reuse`, and call again wherever a call failed.
+    evidence, evidence_json, report_json: paths to write, beside the copy in the run store.
+    """
+    evaluation = Evaluation(experiment, **options)
+    for note in evaluation.plan.file.notes:
+        warnings.warn(note, stacklevel=2)
+    return evaluation.run()
+
+
+def sample(task: str) -> dict[str, Any]:
+    """A small experiment whose candidates have scripted replies."""
+    return parse_object(
+        (files("rc_analytics.data") / "samples" / f"{task}.json").read_bytes(), task
+    )
+
+
+class Evaluation:
+    """One run. Making it checks the experiment; `run` checks the rest before its first call."""
+
+    def __init__(self, experiment: Given, **options: Unpack[Options]) -> None:
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"there is no option {name!r}")
+        self._options = options
+        self._limits = Limits.of(
+            **{name: value for name, value in options.items() if name in Limits.__struct_fields__}
+        )
+        self.prices = Prices(options.get("prices"))
+        self.plan = Plan(
+            read_experiment(experiment),
+            dataset=options.get("dataset"),
+            metric=options.get("metric"),
+            repeat=options.get("repeat"),
+            judges=several(options.get("judges") or []),
+        )
+        self.tally = Tally()
+        """Counts the calls while `run` makes them."""
+
+    def run(self) -> Evidence:
+        try:
+            store, providers = Store(), self._open_providers()
+            panel = self.plan.panel
+            judging = Judging(panel, self.plan.credentials, self._limits) if panel else None
+            self._check_destinations(store)
+            self._check_cap()
+            modes = {k: v for k, v in self._options.items() if k in _JOURNAL_MODES}
+            with Journal(self._journal_folder(store), **modes) as journal:  # type: ignore[arg-type]
+                scheduler = Scheduler(journal, self._limits, self.prices)
+                self.tally = scheduler.tally
+                evidence = self._call_and_score(providers, judging, scheduler)
+                journal.finish()
+            return evidence
+        finally:
+            folders.discard(self.plan.rehearsal.folder)
+
+    def progress(self) -> str:
+        """For a run that ended early."""
+        return (
+            f"The run is incomplete, with {self.tally.done:,} of {self.plan.calls:,} calls done. "
+            "Running it again resumes it"
+        )
+
+    def _call_and_score(
+        self, providers: dict[Stage, Provider], judging: Judging | None, scheduler: Scheduler
+    ) -> Evidence:
+        async def call() -> Submission:
+            async with AsyncExitStack() as opened:
+                for provider in providers.values():
+                    await opened.enter_async_context(provider)
+                if judging:
+                    opened.push_async_callback(judging.close)
+                submission = await Execution(self.plan, providers, scheduler).generate()
+                return await judging.judge(submission, scheduler) if judging else submission
+
+        plan, options = self.plan, self._options
+        try:
+            return score_submission(
+                scheduler.run(call()),
+                metric=[judging.scorer, *plan.metrics[1:]] if judging else plan.metrics,
+                extract=plan.experiment.extract,
+                extract_reference=plan.experiment.extract_reference,
+                reference_candidate=plan.reference_candidate,
+                evidence=options.get("evidence"),
+                evidence_json=options.get("evidence_json"),
+                report_json=options.get("report_json"),
+                save=True,
+            )
+        except RcaError as error:
+            error.fix += f". {self.progress()}"
+            raise
+
+    def _open_providers(self) -> dict[Stage, Provider]:
+        functions = self._options.get("functions") or {}
+        coded = [s.variant.id for s in self.plan.stages if s.variant.provider == "python"]
+        for name in functions.keys() - set(coded):
+            problem = f"{quoted(name)} is not a candidate whose provider is python"
+            raise InputError("functions", problem, f"those are {listing(coded)}")
+        providers = {}
+        for stage in self.plan.stages:
+            variant, medium = stage.variant, "audio" if stage.hears_audio else "text"
+            providers[stage] = open_provider(
+                variant.provider,
+                variant.model,
+                variant.params,
+                credentials=self.plan.credentials,
+                timeout=self._limits.timeout,
+                concurrency=self._limits.concurrency,
+                function=functions.get(variant.id) if variant.provider == "python" else None,
+                place=stage.place,
+            )
+            if medium not in providers[stage].takes:
+                problem = f"the provider {quoted(variant.provider)} does not take {medium}"
+                raise InputError(stage.place, problem, "choose one that does")
+        return providers
+
+    def _check_destinations(self, store: Store) -> None:
+        plan, options = self.plan, self._options
+        folder = options.get("evidence")
+        documents = [options.get("evidence_json"), options.get("report_json")]
+        prices = options.get("prices")
+        read = [plan.file.path, *(source.path for source in plan.sources), store.folder]
+        read += [local_path(prices)] if prices and not isinstance(prices, Mapping) else []
+        refuse_overlap([folder, *documents], filter(None, read))
+        if folder is not None:
+            folders.replaceable_parts(local_path(folder))
+            folders.discard(folders.new_draft(local_path(folder)))
+        for path in (path for path in documents if path is not None):
+            if plan.receipt_count > MAX_JSON_RECEIPTS:
+                problem = f"one JSON file holds at most {MAX_JSON_RECEIPTS:,} receipts"
+                raise WriteError(path, problem, "keep this run as a folder, with --evidence DIR")
+            with suppress(_OnlyTryingError), replacing(path):
+                raise _OnlyTryingError
+
+    def _check_cap(self) -> None:
+        # This also loads the price list, which would otherwise add to the first calls' latency.
+        rows = estimate_plan(self.plan, self.prices).candidates
+        unpriced = [row.candidate_id for row in rows if row.cost_usd is None]
+        if unpriced and self._limits.max_cost:
+            problem = f"there is no price for {listing(unpriced)}, so no cap can be kept"
+            raise InputError("--max-cost", problem, "give one with --prices", "unknown_price")
+
+    def _journal_folder(self, store: Store) -> Path:
+        path = self.plan.file.path
+        name = self.plan.experiment.experiment_id or (str(path.resolve()) if path else "unnamed")
+        readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[-40:].strip("-")
+        return store.subfolder("journals") / f"{readable}-{call_key(name)[:8]}".lstrip("-")
+
+
+_JOURNAL_MODES = ("resume", "reuse", "retry_errors")
+
+
+class _OnlyTryingError(Exception):
+    """Abandons a draft that was made only to learn that it could be."""

@@ -1,0 +1,133 @@
+"""An experiment's items, from its own rows or from a table, as sources for the scorer."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.documents import convert
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.folder import as_text
+from rc_analytics.files import local_path, reading
+from rc_analytics.formats.columns import Mapper, is_filled
+from rc_analytics.formats.source import Source
+from rc_analytics.formats.tabular import Reading, Tabular
+from rc_analytics.runner.experiment import DatasetFile, ExperimentFile, Medium
+from rc_analytics.runner.providers.audio import local_audio
+from rc_analytics.tables import ITEMS, REFERENCES, spelling
+
+AUDIO, AUDIO_DIGEST, DURATION = "audio", "audio_sha256", "duration_s"
+
+
+class _Payload(msgspec.Struct):
+    kind: Medium = "text"
+    text: str | None = None
+    uri: str | None = None
+    duration_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.text if self.kind == "text" else self.uri) is None:
+            raise ValueError(f"there is no {'text' if self.kind == 'text' else 'uri'}")
+
+
+def item_sources(file: ExperimentFile, table: Tabular | None = None) -> list[Source]:
+    """The experiment's items, or those of `table` in their place."""
+    dataset, folder = file.experiment.dataset, file.folder
+    dataset = DatasetFile(dataset) if isinstance(dataset, str) else dataset
+    if table is not None:
+        sources, folder = Mapper(ITEMS, {}).open(table, Reading()), Path()
+    elif isinstance(dataset, list):
+        sources = [_inline(dataset, file)]
+    else:
+        ours = [*ITEMS.schema, REFERENCES, AUDIO, DURATION]
+        for name in (name for name in dataset.columns if name not in ours):
+            place, fix = f"{file.place}, dataset.columns", f"use {', '.join(ours)}"
+            raise InputError(place, f"{quoted(name)} is not ours", fix)
+        how = Reading(dataset.encoding, dataset.sheet)
+        sources = Mapper(ITEMS, dataset.columns).open(folder / local_path(dataset.path), how)
+    if not has_audio(file):
+        return sources
+    return [changed(source, partial(_with_audio, source, folder)) for source in sources]
+
+
+def has_audio(file: ExperimentFile) -> bool:
+    dataset = file.experiment.dataset
+    payloads = [row.get("payload") for row in dataset] if isinstance(dataset, list) else []
+    return file.experiment.steps[0].input_type == "audio" or any(
+        isinstance(payload, dict) and payload.get("kind") == "audio" for payload in payloads
+    )
+
+
+def changed(source: Source, change: Callable[[pl.DataFrame, int], pl.DataFrame]) -> Source:
+    """The source, with a change made to each batch given the number of its first row."""
+
+    def batches() -> Iterator[pl.DataFrame]:
+        start = 0
+        for rows in source.batches():
+            yield change(rows, start)
+            start += rows.height
+
+    return replace(source, batches=batches)
+
+
+def _inline(rows: list[dict[str, Any]], file: ExperimentFile) -> Source:
+    def locate(row: int) -> str:
+        return f"{file.place}, dataset[{row}]"
+
+    def flat(number: int, row: dict[str, Any]) -> dict[str, Any]:
+        if "payload" not in row:
+            return row
+        fix = 'write {"text": …}, or {"kind": "audio", "uri": …}'
+        place = f"{locate(number)}.payload"
+        payload = convert(row["payload"], _Payload, place, fix=fix, code="invalid_input")
+        own = {"input": payload.text, AUDIO: payload.uri, DURATION: payload.duration_s}
+        rest = {key: value for key, value in row.items() if key != "payload"}
+        return rest | {key: value for key, value in own.items() if value is not None}
+
+    def batches() -> Iterator[pl.DataFrame]:
+        cases = [flat(*numbered) for numbered in enumerate(rows)]
+        names = dict.fromkeys(name for case in cases for name in case)
+        if names:
+            yield pl.DataFrame([_column(name, [c.get(name) for c in cases]) for name in names])
+
+    return Source(f"{file.place}, dataset", batches, locate, file.path, exact_ids=True)
+
+
+def _column(name: str, values: list[Any]) -> pl.Series:
+    """Texts as they are, and any other value as its JSON."""
+    texts = [v if isinstance(v, str | None) else msgspec.json.encode(v).decode() for v in values]
+    return pl.Series(name, texts, pl.String)
+
+
+def _with_audio(source: Source, folder: Path, rows: pl.DataFrame, start: int) -> pl.DataFrame:
+    """Each recording's full path, length and digest. The digest is what identifies it."""
+    given = {spelling(column.name): column for column in rows}
+    if AUDIO not in given:
+        problem = f"there is no column {AUDIO}; the columns are {listing(rows.columns)}"
+        raise InputError(source.name, problem, "put each recording's path in one")
+    lengths = given.get(spelling(DURATION), given[AUDIO].clear(rows.height))
+    seconds = as_text(lengths).str.replace(",", ".").cast(pl.Float64, strict=False)
+
+    def described(row: int, uri: str | None, length: float | None) -> tuple[object, ...]:
+        try:
+            audio = local_audio(uri or "", folder, seconds=length, place=source.name)
+        except InputError as error:
+            error.place = source.locate(row)
+            raise
+        with reading(audio.path), audio.path.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        return str(audio.path.absolute()), audio.seconds, digest
+
+    cases = enumerate(zip(as_text(given[AUDIO]), seconds, is_filled(rows), strict=True), start)
+    found = [
+        described(row, uri, length) if filled else (None,) * 3
+        for row, (uri, length, filled) in cases
+    ]
+    schema = pl.Schema({AUDIO: pl.String, DURATION: pl.Float64, AUDIO_DIGEST: pl.String})
+    stale = [given[name].name for name in map(spelling, schema) if name in given]
+    return rows.drop(stale).hstack(pl.DataFrame(found, schema, orient="row"))
