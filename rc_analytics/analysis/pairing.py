@@ -112,22 +112,14 @@ class Pair:
     @property
     def unchanged_ids(self) -> pl.LazyFrame:
         """The `item_id` of each item that both sides have, with the same content."""
-        return self._without_odd(self.candidate.evidence.items.select("item_id"))
+        ids = self.candidate.evidence.items.select("item_id")
+        return ids.join(self._odd_items.lazy(), on="item_id", how="anti")
 
     @property
     def item_count(self) -> int:
         """How many items are compared."""
         count = self.candidate.evidence.item_count
         return count - self._odd_items.filter(~pl.col(_GONE)).height if self.shared_only else count
-
-    @property
-    def scores(self) -> pl.LazyFrame:
-        """Each shared item's scores. The baseline's columns start with `baseline_`."""
-        before = self.baseline.scores.select(
-            "item_id", pl.exclude("item_id").name.prefix("baseline_")
-        )
-        both = self.candidate.scores.join(before, on="item_id")
-        return self._without_odd(both) if self.shared_only else both
 
     def sql(self, query: str, **parameters: Any) -> pl.DataFrame:
         """Run a named query that sets a `$candidate` beside a `$baseline`."""
@@ -144,11 +136,6 @@ class Pair:
             return database.frame(
                 query, parameters | {"run": "candidate", "baseline_run": "baseline"}
             )
-
-    def _without_odd(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        if self._odd_items.is_empty():
-            return rows
-        return rows.join(self._odd_items.lazy(), on="item_id", how="anti")
 
     @cached_property
     def _odd_items(self) -> pl.DataFrame:

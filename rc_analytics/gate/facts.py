@@ -84,9 +84,10 @@ class Lineup:
 
     def scores(self, role: Role) -> pl.DataFrame:
         if role not in self._scores:
-            own = _narrow_scores(self.run(role))
-            rows = self.ids.to_frame().lazy().join(own, "item_id", "left", maintain_order="left")
-            self._scores[role] = rows.drop("item_id").collect()
+            rows = _narrow_scores(self.run(role)).collect()
+            if not rows["item_id"].equals(self.ids):  # the join is half of a check's time
+                rows = self.ids.to_frame().join(rows, "item_id", "left", maintain_order="left")
+            self._scores[role] = rows.drop("item_id")
         return self._scores[role]
 
 

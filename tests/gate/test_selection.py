@@ -247,3 +247,13 @@ def test_a_policy_can_pin_its_items_in_any_order_and_format(here):
     turned = scored(["b", "é"], {"a": ["x", "y"]}, columns={"item_id": ["i1", "i0"]})
     assert all(rc.check(same, pinned) for same in (evidence, "run.json", turned))
     assert rc.check(scored(["é", "c"], {"a": ["x", "y"]}), pinned).status == "fail"
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["outputs-in-item-order", "outputs-reversed"])
+def test_each_slice_gets_its_own_scores(order):
+    items = pl.DataFrame({"item_id": ["a", "b"], "reference": "x", "team": ["one", "two"]})
+    outputs = pl.DataFrame({"candidate_id": "m", "item_id": ["a", "b"], "output": ["x", "y"]})
+    declared = {"experiment_id": "test", "configurations": {"m": configuration()}}
+    run = rc.score(items, outputs[::order], metric="exact_match", **declared)
+    decision = rc.check(run, policy(slices=[{"column": "team", "quality": {"minimum": 1}}]))
+    assert [(v.slice, v.observed) for v in decision.rules] == [("team=one", 1), ("team=two", 0)]

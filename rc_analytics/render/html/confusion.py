@@ -98,7 +98,7 @@ def _by_label(confusions: Mapping[str, pl.DataFrame], labels: list[str]) -> list
         "Precision is how often an answer with this label was right. Recall is how many of the"
         " cases with this label were answered right."
     ) + " Arrows go from the baseline to the candidate." * (len(confusions) > 1)
-    numbers = ["cases", "precision", "recall", "F1"]
+    numbers = ["expected", "precision", "recall", "F1"]
     return [Paragraph(legend), Table(["label", *numbers], [*map(line, labels)], numeric=numbers)]
 
 
