@@ -6,7 +6,7 @@ from functools import partial
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Manifest
 from rc_analytics.evidence.ranking import Standing, is_judged
-from rc_analytics.metrics.metric import NO_ANSWER
+from rc_analytics.metrics.metric import INVALID_SCORE, NO_ANSWER
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
 from rc_analytics.render.lines import Pieces, explained, with_code
@@ -86,6 +86,9 @@ def standing_notes(standings: list[Standing]) -> Iterator[Line]:
         if unanswered := standing.failure_breakdown.get(NO_ANSWER):
             hint = "in which no answer was found, scored 0. `--extract` says where to look."
             yield [name, f" has {figures.counted(unanswered, 'output')} ", *with_code(hint)]
+        if invalid := standing.failure_breakdown.get(INVALID_SCORE):
+            hint = "off the scale, counted as missing. Give `supplied` a `minimum` and `maximum`."
+            yield [name, f" has {figures.counted(invalid, 'score')} ", *with_code(hint)]
 
 
 def _metric(manifest: Manifest) -> Pieces:
