@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from rc_analytics.analysis.calibration import Calibration as Calibration
+    from rc_analytics.analysis.calibration import calibrate as calibrate
     from rc_analytics.analysis.compare import compare as compare
     from rc_analytics.analysis.comparison import Comparison as Comparison
     from rc_analytics.analysis.export import export as export
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
     from rc_analytics.metrics import register_metric as register_metric
     from rc_analytics.metrics.metric import Metric as Metric
     from rc_analytics.render.html import report_html as report_html
+    from rc_analytics.runner.estimate import estimate as estimate
+    from rc_analytics.runner.evaluate import evaluate as evaluate
+    from rc_analytics.runner.rejudge import rejudge as rejudge
+    from rc_analytics.runner.scheduler import RunStoppedError as RunStoppedError
     from rc_analytics.scoring.importing import import_log as import_log
     from rc_analytics.scoring.loading import load as load
     from rc_analytics.scoring.score import score as score
@@ -32,21 +38,27 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `import rc_analytics` does not load polars.
 _HOMES = {
+    "Calibration": "analysis.calibration",
     "Comparison": "analysis.comparison",
     "Decision": "gate.decision",
     "Evidence": "evidence.evidence",
     "InputError": "errors",
     "Metric": "metrics.metric",
     "RcaError": "errors",
+    "RunStoppedError": "runner.scheduler",
     "Store": "evidence.store",
     "WriteError": "errors",
+    "calibrate": "analysis.calibration",
     "check": "gate.check",
     "compare": "analysis.compare",
+    "estimate": "runner.estimate",
+    "evaluate": "runner.evaluate",
     "export": "analysis.export",
     "import_log": "scoring.importing",
     "load": "scoring.loading",
     "query": "analysis.query",
     "register_metric": "metrics",
+    "rejudge": "runner.rejudge",
     "report_html": "render.html",
     "schema": "tables",
     "score": "scoring.score",
