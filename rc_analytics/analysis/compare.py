@@ -35,6 +35,8 @@ FEW_VALUES = 50
 """The most values that a column may have, to be looked through unasked."""
 
 _GLANCE_ROWS = 5_000
+_DISCLOSED_FLAW = "incomplete_run"
+"""What an excerpt or a cancelled run holds is sound, so it is compared and the gap is told."""
 
 
 def compare(
@@ -83,6 +85,7 @@ def compare(
         metric=str(own.manifest.metrics[0]),
         measure="accuracy" if own.manifest.reference_source == "labels" else "agreement",
         borrowed_references=pair.candidate is not head,
+        flaws=list(dict.fromkeys([*head.flaws, *base.flaws])),
         item_differences=pair.item_differences,
         confidence=confidence,
         cluster=cluster,
@@ -127,10 +130,10 @@ def _runs(
 
 def _refuse_unlike(pair: Pair) -> None:
     for role, run in (("candidate", pair.candidate), ("baseline", pair.baseline)):
-        if run.flaws:
-            problem = f"it cannot be trusted ({listing(flaw.code for flaw in run.flaws)})"
+        if codes := [flaw.code for flaw in run.flaws if flaw.code != _DISCLOSED_FLAW]:
+            problem = f"it cannot be trusted ({listing(codes)})"
             fix = "see `rca verify`, and score the run again"
-            raise InputError(f"the {role}'s evidence", problem, fix, run.flaws[0].code)
+            raise InputError(f"the {role}'s evidence", problem, fix, codes[0])
     if difference := pair.metric_difference:
         problem = f"the runs were not scored alike: {difference}"
         raise InputError("compare", problem, "score both in one way", "evaluator_hash_mismatch")

@@ -8,6 +8,7 @@ import polars as pl
 from rc_analytics.analysis.changes import ChangedCase
 from rc_analytics.analysis.diffs import Piece
 from rc_analytics.analysis.pairing import ItemDifferences
+from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.statistics.intervals import Method
 
 Verdict = Literal["better", "worse", "inconclusive"]
@@ -72,6 +73,8 @@ class Comparison(Contrast, frozen=True, kw_only=True):
     """`agreement` where the references are a model's answers, and not labels."""
     borrowed_references: bool
     """Whether the candidate had no labels, and was scored against the baseline's references."""
+    flaws: list[Flaw]
+    """Of either run. Only `incomplete_run` is let through."""
     item_differences: ItemDifferences | None
     """What was left out, where only the shared items were compared."""
     confidence: float

@@ -8,7 +8,7 @@ from rc_analytics.analysis.comparison import Case, Comparison, Contrast, Slice
 from rc_analytics.analysis.diffs import MAX_LENGTH, Piece, text_diff
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import BORROWED, Pieces, with_code
+from rc_analytics.render.lines import BORROWED, Pieces, flaw_note, with_code
 from rc_analytics.statistics.intervals import mid_p_mcnemar
 from rc_analytics.statistics.planning import POWER
 
@@ -125,6 +125,7 @@ def _lopsided(c: Comparison) -> Iterator[Line]:
 
 
 def _scope(c: Comparison) -> Iterator[Line]:
+    yield from map(flaw_note, c.flaws)
     if c.measure == "agreement":
         yield "The references are a model's answers and not labels: a change is not always a fault."
     if c.borrowed_references:

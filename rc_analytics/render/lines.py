@@ -1,5 +1,6 @@
 """Sentences that more than one report needs."""
 
+from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.render.document import Verbatim
 from rc_analytics.render.reasons import REASONS
 
@@ -20,6 +21,11 @@ def explained(code: str, detail: str = "") -> Pieces:
     meaning: Pieces = [": ", *with_code(REASONS[code])] if code in REASONS else []
     particulars: Pieces = [" (", Verbatim(detail, 1_000), ")"] if detail else []
     return [Verbatim(code), *meaning, *particulars]
+
+
+def flaw_note(flaw: Flaw) -> Pieces:
+    whose: Pieces = [" for ", Verbatim(flaw.candidate_id)] if flaw.candidate_id else []
+    return ["The evidence", *whose, " has a flaw, ", *explained(flaw.code, flaw.detail), "."]
 
 
 def agreement_note(reference_source: str) -> Pieces:

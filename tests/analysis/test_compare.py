@@ -253,3 +253,12 @@ def test_a_diff_of_huge_texts_is_short_and_shows_the_change(before, after):
     pieces = text_diff(before, after)
     assert sum(len(text) for _, text in pieces) < 1_000
     assert "new" in json.dumps([text for kind, text in pieces if kind == "added"])
+
+
+def test_an_incomplete_run_is_compared_and_disclosed(rca):
+    changed(run("0" * 30, "1" * 30), flaws=(Flaw("incomplete_run", "30 of 99"),)).save("run")
+    assert rca("compare", "run", *FLAGS).out.count("30 of 99") == 1
+    assert rc.compare("run", **IDS).to_dict()["flaws"][0]["code"] == "incomplete_run"
+    rc.report_html("run", "page.html", receipts=False, **IDS)
+    page = Path("page.html").read_text("utf-8")
+    assert (page.count("incomplete_run"), page.count("30 of 99")) == (1, 0)

@@ -66,6 +66,7 @@ def _comparison(comparison: Comparison, metric: str) -> Comparison:
         " baseline_quality candidate_quality difference worst_case_difference"
         " interval confidence method p_value verdict detectable_change",
         metric=metric,
+        flaws=list(map(_flaw, comparison.flaws)),
         item_differences=comparison.item_differences and _counts(comparison.item_differences),
         **dict.fromkeys(["cluster", "clusters", "detect", "cases_needed", "configuration_changes"]),
         **{name: [] for name in ("by", "slices", "cases")},

@@ -9,8 +9,9 @@ from rc_analytics.render.charts import Estimate, Offer, Tone, cost_chart, interv
 from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim, pieces
 from rc_analytics.render.html.blocks import MAX_ROWS, Figure, Gallery, PageBlock, left_out
 from rc_analytics.render.html.findings import Field
-from rc_analytics.render.lines import Pieces, agreement_note, explained
+from rc_analytics.render.lines import agreement_note, flaw_note
 from rc_analytics.render.ranking import ranking_table, standing_notes
+from rc_analytics.render.stability import stability_report
 
 PER_ANSWERS = 1_000
 
@@ -35,6 +36,7 @@ def ranking_blocks(field: Field, *focus: str) -> list[PageBlock]:
         _table(field, listed),
         *left_out(len(standings) - len(listed), "lower-ranked candidate"),
         Bullets([*_notes(field), *standing_notes(listed)]),
+        *(stability_report(listed) if any(s.repeat_n for s in listed) else []),
     ]
 
 
@@ -42,9 +44,7 @@ def field_cautions(field: Field) -> Iterator[Line]:
     """What must be known before any figure is believed."""
     if note := agreement_note(field.reference_source):
         yield note
-    for flaw in field.flaws:
-        whose: Pieces = [" for ", Verbatim(flaw.candidate_id)] if flaw.candidate_id else []
-        yield ["The evidence", *whose, " has a flaw, ", *explained(flaw.code, flaw.detail), "."]
+    yield from map(flaw_note, field.flaws)
 
 
 def _leading(standings: list[Standing], count: int, focus: tuple[str, ...]) -> list[Standing]:

@@ -10,7 +10,7 @@ from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
 from rc_analytics.render.comparison import caveats, power_notes, signed, slice_value, span
 from rc_analytics.render.decision import issue_note, measured
-from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim, plain
 from rc_analytics.render.html.blocks import TONES, Summary, Tile
 from rc_analytics.render.html.findings import Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
@@ -43,10 +43,12 @@ def summarize(findings: Findings) -> Summary:
     if findings.decision is not None:
         opening = [*headline, ". "] if findings.baseline else []
         tone, headline = _by_policy(findings, findings.decision, tone)
-    if tone == "good" and not findings.candidate.clears_bar:
+    is_partial = findings.comparison and findings.comparison.flaws
+    if tone == "good" and (is_partial or not findings.candidate.clears_bar):
         tone = "unsure"
     sentences = [*_unmet(findings.decision), [*opening, *_evidence(findings)], *_worse(findings)]
-    blocks: list[Block] = [*map(Paragraph, sentences), Bullets(list(_cautions(findings)))]
+    cautions = {plain(line): line for line in _cautions(findings)}  # a flaw is met twice
+    blocks: list[Block] = [*map(Paragraph, sentences), Bullets(list(cautions.values()))]
     return Summary(tone, headline, blocks, list(_tiles(findings)))
 
 

@@ -262,3 +262,11 @@ def test_a_mistake_is_named_and_nothing_is_written(rca, here, arguments, message
     done = rca("report", *arguments.split())
     assert (done.code, message in done.err) == (1, True)
     assert {path: path.read_bytes() for path in here.rglob("*.*")} == before
+
+
+def test_repeats_add_the_stability_table(report):
+    items = pl.DataFrame({"item_id": ["i"], "reference": "a"})
+    passes = {"candidate_id": "m", "item_id": "i", "repeat": [0, 1], "output": ["a", "b"]}
+    page = report(rc.score(items, pl.DataFrame(passes), metric="exact_match"))
+    assert "unstable items" in page.section("ranking")
+    assert "unstable" not in report(run({"m": answers(3)})).section("ranking")
