@@ -53,8 +53,9 @@ def _read(table: Tabular, column: str) -> pl.DataFrame:
         for name in (name for name in own if spelling(own[name]) == spelling(column)):
             found.append(batch.select(*_KEY, as_text(batch[name]).alias(LABEL)))
     if not found:
-        problem = f"there is no column {quoted(column)} with a row"
-        raise InputError(rows.name, problem, f"choose one of {listing(headers.values())}")
+        problem = f"no row has a column {quoted(column)}"
+        fix = f"choose one of {listing(headers.values())}" if headers else "add the labels"
+        raise InputError(rows.name, problem, fix)
     return pl.concat(found).with_columns(pl.col("candidate_id").str.strip_chars())
 
 

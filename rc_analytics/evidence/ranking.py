@@ -213,6 +213,8 @@ def _latency(values: pl.Series | None) -> dict[str, Any]:
 
 def _judge_spend(receipts: pl.LazyFrame) -> dict[str, float]:
     """For each candidate whose every verdict has a price."""
+    if "quality_cost_usd" not in receipts.collect_schema():  # from a JSON file that was edited
+        return {}
     cost = pl.col("quality_cost_usd").cast(pl.Float64)
     spends = receipts.filter(ANSWERED).group_by("candidate_id")
     known = spends.agg(pl.when(~cost.has_nulls()).then(cost.sum())).drop_nulls()

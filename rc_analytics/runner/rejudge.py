@@ -90,7 +90,7 @@ def _panel(
     options = stored | {name: value for name, value in asked.items() if value is not None}
     if not keep_existing:
         return Panel.of(options, judges), ()
-    if not stored:
+    if not stored or "quality_verdicts" not in old.receipts.collect_schema():
         problem = "this evidence has no verdicts from `rca eval` or `rca rejudge`"
         raise InputError("--keep-existing", problem, "leave it out")
     before = Panel.of(stored)

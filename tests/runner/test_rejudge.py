@@ -163,6 +163,25 @@ def test_loading_verifying_and_checking_call_no_judge(server, out):
     assert len(server.requests) == 3
 
 
+def test_an_edited_verdict_is_a_flaw_that_rejudging_does_not_wash_out(server):
+    rejudge(run("bad"), ONE, out="new.json")
+    Path("new.json").write_text(Path("new.json").read_text().replace("it is False", "it is fine"))
+    assert not rc.verify("new.json").verified
+    assert [f.code for f in rejudge("new.json", ONE).manifest.flaws] == [
+        "supplement_digest_mismatch"
+    ]
+    with pytest.raises(rc.InputError, match="has no verdicts"):
+        rejudge("new.json", TWO, keep_existing=True)
+
+
+def test_redcrowns_evidence_can_be_judged(server):
+    old = rc.load(Path(__file__).parents[1] / "evidence/redcrown/similarity.json")
+    new = rejudge(old, ONE)
+    before = {s.candidate_id: s.mean_quality for s in old.ranking}
+    assert {s.candidate_id: s.metrics["similarity"] for s in new.ranking} == before
+    assert sum(s.n_graded for s in new.ranking) == len(server.requests) > 0
+
+
 @pytest.mark.parametrize("change", [{"rubric": "Be brief."}, {"judges": TWO}])
 def test_runs_judged_differently_do_not_compare(server, change):
     base = rejudge(run("good"), ONE)
