@@ -12,7 +12,7 @@ import polars as pl
 from rc_analytics.documents import parse_object
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.metrics.metric import EXTRACTIONS, Metric, Scorer, Signature
-from rc_analytics.tables import RESERVED, free_names
+from rc_analytics.tables import RESERVED, free_names, spelling
 
 MetricChoice = str | Mapping[str, Any] | Metric | Scorer | pl.Expr | Callable[..., Any]
 
@@ -105,8 +105,8 @@ def _scorer(options: dict[str, Any]) -> Scorer:
     named, label = options.pop("name", ""), options.pop("label", None)
     if isinstance(named, Metric | pl.Expr) or callable(named):
         metric = _own(named, label)
-    elif str(named) in METRICS:
-        metric = METRICS[named]
+    elif known := _registered_as(str(named)):
+        metric = METRICS[known]
     else:
         fix = f"choose one of {', '.join(METRICS)}"
         raise InputError("metric", f"there is no metric called {quoted(named)}", fix)
@@ -115,6 +115,12 @@ def _scorer(options: dict[str, Any]) -> Scorer:
     if options["extract_reference"] is not None:
         metric = replace(metric, references=None)  # a reference is judged by what is found in it
     return metric.configure(options, label)
+
+
+def _registered_as(name: str) -> str | None:
+    """`WER`, `rougeL` and `exact-match` are names of ours too."""
+    alike = (known for known in METRICS if spelling(known) == spelling(name))
+    return name if name in METRICS else next(alike, None)
 
 
 def _own(given: Metric | pl.Expr | Callable[..., Any], label: str | None = None) -> Metric:

@@ -24,12 +24,13 @@ _ONE_AT_A_TIME = threading.RLock()  # batches are graded in threads, which few f
 
 def as_metric(given: Metric | pl.Expr | Callable[..., Any], label: str | None) -> Metric:
     if isinstance(given, Metric):
-        return replace(given, code=fingerprint(given.function))
+        return replace(given, wants_answer=False, code=fingerprint(given.function))
     if isinstance(given, pl.Expr):
         name = label or given.meta.output_name()
         if name in given.meta.root_names() and not label:
             raise InputError("metric", "the expression has no name", 'add .alias("my_metric")')
-        return Metric(name, lambda: given, code=fingerprint(given.meta.undo_aliases()))
+        code = fingerprint(given.meta.undo_aliases())
+        return Metric(name, lambda: given, wants_answer=False, code=code)
     name = label or getattr(given, "__name__", type(given).__name__.lower())
     signature = _signature(given, name)
     builds_expression = str(signature.return_annotation).rstrip("'>").endswith("Expr")
@@ -46,7 +47,7 @@ def as_metric(given: Metric | pl.Expr | Callable[..., Any], label: str | None) -
             raise InputError(f"metric {name}", failure(error), "correct the function") from error
 
     function.__signature__ = signature  # type: ignore[attr-defined]
-    return Metric(name, function, fix=_FIX, code=fingerprint(given))
+    return Metric(name, function, wants_answer=False, fix=_FIX, code=fingerprint(given))
 
 
 def failure(error: BaseException) -> str:

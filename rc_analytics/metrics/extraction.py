@@ -8,7 +8,7 @@ import polars as pl
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.metrics.metric import Extractor
-from rc_analytics.metrics.numbers import SPELLINGS, canonical
+from rc_analytics.metrics.numbers import GROUPED, canonical, respelled
 
 MAX_BRACE_DEPTH = 12
 MAX_FALSE_STARTS = 1_000
@@ -27,6 +27,24 @@ def extractor(rule: str) -> Extractor:
     return partial(last_match, pattern=rule)
 
 
+@cache
+def implied_extractor(rule: str) -> Extractor | None:
+    """How to read a reference that has no rule of its own, given the outputs' rule.
+
+    It stays whole unless it is plainly written as a reply is: `2x + 1` is not the number 1.
+    """
+
+    def read(text: pl.Expr) -> pl.Expr:
+        if rule == "number":
+            return text.map_batches(canonical, pl.String, is_elementwise=True).fill_null(text)
+        found = extractor(rule)(text)
+        if rule not in RULES:  # only where the words round the group are there too
+            found = pl.when(found != last_match(text, rule, whole=True)).then(found)
+        return found.fill_null(text)
+
+    return None if rule == "json" else read
+
+
 def refuse_bad_pattern(pattern: str, place: str) -> None:
     try:
         pl.Series([""]).str.contains(pattern)
@@ -37,9 +55,9 @@ def refuse_bad_pattern(pattern: str, place: str) -> None:
         raise InputError(place, problem, fix) from None
 
 
-def last_match(text: pl.Expr, pattern: str) -> pl.Expr:
+def last_match(text: pl.Expr, pattern: str, *, whole: bool = False) -> pl.Expr:
     """The first group of the last match, or all of it if there is no group."""
-    has_group = pl.Series([""]).str.extract_groups(pattern).struct.fields
+    has_group = not whole and pl.Series([""]).str.extract_groups(pattern).struct.fields
     marked = text.str.replace_all(_MARK, "", literal=True).str.replace_all(
         pattern, f"{_MARK}${{{1 if has_group else 0}}}{_MARK}"
     )
@@ -47,10 +65,15 @@ def last_match(text: pl.Expr, pattern: str) -> pl.Expr:
     return found.str.strip_chars().replace("", None)
 
 
-# Digits with all that joins them, so that no part of `1,5`, `3:30` or `1/2` is taken for the whole.
-_DIGITS = r"[0-9]+(?:[.,:/][0-9]+)*(?:[eE][-+]?[0-9]+)?"
+# Digits with all that joins them, so that no part of `1,5`, `3:30`, `2 1/2` or `10^3` is taken for
+# the whole.
+_JOINED = r"[.,:/][0-9]+| [0-9]+/[0-9]+|\^\{?-?[0-9]+"
+_DIGITS = rf"[0-9]+(?:{_JOINED})*(?:[eE][-+]?[0-9]+)?"
+_UNIT_POWER = r"(\p{L}\}?)\^\{?-?[0-9]+\}?"
+_LAST_RUN = r"[\w)\]]?(?:[-+.,:/\\\p{Sc}0-9eE'^{]|[0-9] )*[0-9][^0-9]*$"
 # After a letter, digit or bracket, as in `16-3`, a hyphen is no sign.
 _LAST_NUMBER = rf"(?:[0-9A-Za-z)\]]-|\p{{L}}\.+|\.\.+|^|[^0-9])??(-?\\?\p{{Sc}}?-?\.?{_DIGITS})$"
+_LAST_GROUPED = rf"(?:^|[^0-9.,:/])(-?\p{{Sc}}?{GROUPED}(?:[.,][0-9]+)?)$"
 
 
 def number(text: pl.Expr) -> pl.Expr:
@@ -58,9 +81,9 @@ def number(text: pl.Expr) -> pl.Expr:
 
     def last(texts: pl.Series) -> pl.Series:
         # Searching backwards from the end, and only then for the number's start, is far quicker.
-        spelled = texts.str.replace_many(SPELLINGS)
-        run = spelled.str.extract(r"[\w)\]]?[-+.,:/\\\p{Sc}0-9eE]*[0-9][^0-9]*$", 0)
-        found = run.str.replace(r"[^0-9]+$", "").str.extract(_LAST_NUMBER)
+        spelled = respelled(texts).str.replace_all(_UNIT_POWER, "${1}")
+        run = spelled.str.extract(_LAST_RUN, 0).str.replace(r"[^0-9]+$", "")
+        found = run.str.extract(_LAST_GROUPED).fill_null(run.str.extract(_LAST_NUMBER))
         return canonical(found).fill_null(found)
 
     return text.map_batches(last, pl.String, is_elementwise=True)
@@ -68,14 +91,18 @@ def number(text: pl.Expr) -> pl.Expr:
 
 _OPEN, _CLOSE = r"(?:[\s*_`$\"'(\[{\uff08]|\\(?:boxed|text|textbf|mathrm))*", r"[*_`$\"')\]}\uff09]"
 _SUBJECT = r"answer|(?:correct|best|right) (?:option|choice)"
-_CUE = rf"(?i:(?:{_SUBJECT})[*_\"]*(?: is| would be)?|答案[是为]?)"
+_VERB = r" is| would be|[\s*_]*[:=>\uff1a-]"
+_CUE = rf"(?i:(?:{_SUBJECT})[*_\"]*(?:{_VERB})|\bI (?:choose|pick|select)|答案[是为]?|答えは)"
 _ANNOUNCED = (
-    rf"{_CUE}[\s*_]*[:=\uff1a-]?{_OPEN}(?i:option |choice )?{_OPEN}("
-    rf"[A-J]{_CLOSE}*(?:,| or| and|/) ?{_OPEN}[A-J]\b"  # a hedge, which is thrown out below
-    rf"|[B-HJ](?:[\W_\p{{Han}}]|$)"
-    rf"|[AI](?: (?:because|since|as) |[_\p{{Han}}]|[^\w\s'\u2019]|[ \t]*(?:\n|$))"
-    rf"|[a-j](?:{_CLOSE}|\.?[ \t]*(?:\n|$)))"
+    rf"{_CUE}[\s*_]*[:\uff1a-]?{_OPEN}(?i:option |choice )?{_OPEN}("
+    # A hedge, which is thrown out below.
+    rf"[A-J]{_CLOSE}*(?:,| or| and|/) ?{_OPEN}(?:[A-HJ]\b|I(?:[^\w\s'\u2019]|$))"
+    rf"|[B-HJ](?:[_\p{{Han}}\p{{Hiragana}}]|[^\w'\u2019-]|['-]\B|$)"
+    rf"|[AI](?: (?:because|since|as) |[_\p{{Han}}\p{{Hiragana}}]|[^\w\s'\u2019]|[ \t\r]*(?:\n|$))"
+    rf"|[a-j](?:{_CLOSE}|\.?[ \t\r]*(?:\n|$)))"
 )
+_ALONE = rf"^{_OPEN}(?i:(?:answer|option|choice) )?{_OPEN}([A-Ja-j])(?:{_CLOSE}|[.:\s])*$"
+_LEADING = rf"^{_OPEN}(?:Option )?([A-J])(?:{_CLOSE}|[.:]\s|\r?\n| is (?:the )?correct)"
 
 
 def choice(text: pl.Expr) -> pl.Expr:
@@ -83,12 +110,12 @@ def choice(text: pl.Expr) -> pl.Expr:
     bracketed = text.str.extract_all(r"\([A-J]\)").list.unique()
     is_listing = text.str.count_matches(rf"(?m)^{_OPEN}[A-J][).:]") > 1
     found = pl.coalesce(
-        text.str.extract(rf"^{_OPEN}([A-Ja-j])(?:{_CLOSE}|[.:\s])*$"),
+        text.str.extract(_ALONE),
         last_match(text, _ANNOUNCED),
         last_match(text, rf"\\boxed{_OPEN}([A-J]){_CLOSE}"),
         pl.when(~is_listing & (bracketed.list.len() < 2)).then(
             pl.coalesce(
-                text.str.extract(rf"^{_OPEN}([A-J])(?:{_CLOSE}|[.:]\s|\n)"),
+                text.str.extract(_LEADING),
                 bracketed.list.first().str.slice(1, 1),
             )
         ),

@@ -1,11 +1,13 @@
 """A digest of a user's code, so that two different functions are never taken for one metric.
 
-It covers the compiled code and what that reaches: defaults, closed-over values, globals and the
+It covers the code and what that reaches: defaults, closed-over values, globals and the
 user's other functions. It leaves out names of files, line numbers and comments. An installed
 library is known only by name, unless the metric itself is part of it.
 """
 
+import ast
 import hashlib
+import linecache
 import logging
 import re
 import sys
@@ -67,7 +69,8 @@ class _Walk:
             case pl.DataFrame() | pl.Series():
                 return [value.to_init_repr(len(value))]
             case CodeType():
-                return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+                compiled = [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+                return _syntax(value) or compiled
             case MethodType():
                 return [value.__func__, value.__self__]
             case partial():
@@ -101,7 +104,7 @@ class _Walk:
         cells = _closed_over(function)
         if not self._is_own(function.__globals__.get("__name__")):
             return [function.__module__, function.__qualname__, cells]
-        names = list(dict.fromkeys(_names(function.__code__)))
+        names = sorted({name for code in _codes(function.__code__) for name in code.co_names})
         used = [function.__globals__[name] for name in names if name in function.__globals__]
         modules = [one for one in (*used, *cells) if isinstance(one, ModuleType)]
         own = [vars(module) for module in modules if self._is_own(module.__name__)]
@@ -123,11 +126,40 @@ def _closed_over(function: FunctionType) -> list[Any]:
     return values
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _syntax(code: CodeType) -> list[str] | None:
+    """The function as it is written, which unlike its bytecode is the same in every Python."""
+    source = "".join(linecache.getlines(code.co_filename))
+    try:
+        tree = ast.parse(source)
+        module = compile(tree, code.co_filename, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return None
+    found = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.Lambda)
+        and [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
+    ]
+    if len(found) != 1 or code not in _codes(module):  # the file may have changed since it was run
+        return None
+    return [repr(_outline([found[0].args, found[0].body]))]
+
+
+def _outline(node: Any) -> Any:
+    """A tree as plain values, less the empty fields that later versions of Python add."""
+    if isinstance(node, list):
+        return list(map(_outline, node))
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {name: _outline(own) for name, own in ast.iter_fields(node) if own not in (None, [])}
+    return type(node).__name__, fields
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)
 
 
 def _is_behaviour(member: str) -> bool:

@@ -14,7 +14,7 @@ from rc_analytics.metrics.metric import (
     why_ungraded,
 )
 from rc_analytics.metrics.text import folded, near_miss, trimmed
-from rc_analytics.metrics.tokens import one_space_apart, spaced, without_punctuation
+from rc_analytics.metrics.tokens import SLICE_ROWS, one_space_apart, spaced, without_punctuation
 
 
 def contains(
@@ -80,7 +80,7 @@ def _mean_f1(receipts: pl.LazyFrame, options: Mapping[str, Any]) -> pl.DataFrame
 
 
 CONTAINS = Metric("contains", contains)
-REGEX = Metric("regex", regex)
+REGEX = Metric("regex", regex, wants_answer=False, slice_rows=4 * SLICE_ROWS)
 MULTIPLE_CHOICE = Metric("multiple_choice", multiple_choice, zero_kind=lambda *_: pl.lit("wrong"))
 MACRO_F1 = Metric(
     "macro_f1", macro_f1, zero_kind=near_miss, corpus=Corpus(_mean_f1, ("predicted", "expected"))

@@ -84,6 +84,8 @@ class Metric:
     references: ReferenceRule | None = None
     zero_kind: Callable[[pl.Expr, pl.Expr], pl.Expr] | None = None
     """Names the failure kind of a zero from the output and reference; by default `scored_zero`."""
+    wants_answer: bool = True
+    """False where a reference is a pattern or a structure, which must be read as it stands."""
     corpus: Corpus | None = None
     slice_rows: int | None = None
     """If given, rows are graded this many at a time, on all cores."""
@@ -125,7 +127,12 @@ class Metric:
         signature = Signature(
             name, settled, self.version, None if name == self.name else self.name, self.code
         )
-        return Scorer(signature, expression, self, *(_extractor(rules.get(k)) for k in EXTRACTIONS))
+        extract, extract_reference = (_extractor(rules.get(key)) for key in EXTRACTIONS)
+        if extract and not extract_reference and applies[1] and self.wants_answer:
+            from rc_analytics.metrics.extraction import implied_extractor
+
+            extract_reference = implied_extractor(rules["extract"])
+        return Scorer(signature, expression, self, extract, extract_reference)
 
 
 Extractor = Callable[[pl.Expr], pl.Expr]

@@ -12,14 +12,18 @@ Tolerance = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 
 # Signs, spacing and markup that say nothing about the value.
 _DRESSING = r"^[\s*`]*([-+]?)(?:\\?\p{Sc} ?)?|[\s*`]*(?:\\?[%\p{Sc}])?[*`]*[.\u3002]?[\s*`]*$"
-_WHOLE = r"[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+GROUPED = r"[1-9][0-9]{0,2}(?:[ '][0-9]{3})+"
+_LAKHS = r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+_WHOLE = rf"[0-9]+|{GROUPED}|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}})+|{_LAKHS}"
 _NUMBER = rf"^[-+]?(?:(?:(?:{_WHOLE})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+/[0-9]+)$"
 _CANONICAL = r"^(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9])$"
-SPELLINGS = (
-    {"\N{MINUS SIGN}": "-", "{,}": ",", "\N{NARROW NO-BREAK SPACE}": ",", "\N{THIN SPACE}": ","}
+_SPELLINGS = (
+    dict.fromkeys(["\N{MINUS SIGN}", "\N{EN DASH}", "\N{FULLWIDTH HYPHEN-MINUS}"], "-")
+    | dict.fromkeys(["{,}", r"\,", r",\!", "\N{NARROW NO-BREAK SPACE}", "\N{THIN SPACE}"], ",")
     | {chr(0xFF10 + digit): str(digit) for digit in range(10)}
-    | {"\N{FULLWIDTH FULL STOP}": "."}
+    | {"\N{FULLWIDTH FULL STOP}": ".", "\N{NO-BREAK SPACE}": " "}
 )
+_FRACTION = r"\\[dt]?frac\{(-?[0-9]+)\}\{([0-9]+)\}"
 
 
 def numeric(
@@ -49,14 +53,21 @@ def numeric(
     return batched(grade, output, reference, reason=pl.String)
 
 
+def respelled(texts: pl.Series) -> pl.Series:
+    """The texts with typographic and LaTeX numbers in ASCII."""
+    plain = texts.str.replace_many(_SPELLINGS)
+    apart = plain.str.replace_all(r"([0-9])(\\[dt]?frac)", "${1} ${2}")  # 2 1/2 is not 21/2
+    return apart.str.replace_all(_FRACTION, "${1}/${2}")
+
+
 def canonical(texts: pl.Series) -> pl.Series:
     """Each number in one spelling. Null for any other text, `1,5` and `1.000,50` among them."""
     rows = (~texts.str.contains(_CANONICAL)).arg_true()
-    bare = texts[rows].str.replace_many(SPELLINGS).str.replace_all(_DRESSING, "${1}")
+    bare = respelled(texts[rows]).str.replace_all(_DRESSING, "${1}")
     plain = (
         bare.set(~bare.str.contains(_NUMBER), None)
         .str.to_lowercase()
-        .str.replace_all(",", "", literal=True)
+        .str.replace_all("[, ']", "")
         .str.strip_prefix("+")
         .str.replace(r"^(-?)0+([0-9])", "${1}${2}")
         .str.replace(r"^(-?)\.", "${1}0.")

@@ -116,5 +116,5 @@ _OBJECT_REFERENCES = ReferenceRule(
     fix="write it as an object, or use exact_match or similarity for plain text",
 )
 
-JSON_FIELD_ACCURACY = Metric("json_field_accuracy", json_field_accuracy)
-F1 = Metric("f1", f1, references=_OBJECT_REFERENCES)
+JSON_FIELD_ACCURACY = Metric("json_field_accuracy", json_field_accuracy, wants_answer=False)
+F1 = Metric("f1", f1, wants_answer=False, references=_OBJECT_REFERENCES)

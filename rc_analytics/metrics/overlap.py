@@ -93,7 +93,7 @@ def _common(got: Words, wanted: Words) -> pl.DataFrame:
 
 
 _BETWEEN = "\x1f"
-_decode_list = msgspec.json.Decoder(list[str | int | float | bool]).decode
+_decode_list = msgspec.json.Decoder(list).decode
 
 
 def _members(texts: pl.Series, separator: str | None) -> pl.Series:
@@ -110,12 +110,18 @@ def _members(texts: pl.Series, separator: str | None) -> pl.Series:
 
 def _joined(text: str) -> str | None:
     try:
-        return _BETWEEN.join(map(str, _decode_list(text)))
-    except msgspec.DecodeError:
+        return _BETWEEN.join(map(_member, _decode_list(text)))
+    except (msgspec.DecodeError, RecursionError):
         return None
+
+
+def _member(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return msgspec.json.encode(value, order="sorted").decode().removesuffix(".0")
 
 
 ROUGE_L = Metric("rouge_l", rouge_l, slice_rows=SLICE_ROWS)
 TOKEN_F1 = Metric("token_f1", token_f1, slice_rows=SLICE_ROWS)
-SET_F1 = Metric("set_f1", set_f1, slice_rows=4 * SLICE_ROWS)
+SET_F1 = Metric("set_f1", set_f1, wants_answer=False, slice_rows=4 * SLICE_ROWS)
 TERM_RECALL = Metric("term_recall", term_recall, corpus=ratio("shared", "wanted"))

@@ -108,4 +108,4 @@ def _why_invalid(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
 
 JSON_VALID = Metric("json_valid", json_valid, zero_kind=_why_invalid)
 JSON_SCHEMA = Metric("json_schema", json_schema, zero_kind=_why_invalid)
-JSON_LEAF_F1 = Metric("json_leaf_f1", json_leaf_f1)
+JSON_LEAF_F1 = Metric("json_leaf_f1", json_leaf_f1, wants_answer=False)

@@ -1,6 +1,8 @@
 import functools
 import json
+import linecache
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -121,6 +123,16 @@ def test_comments_and_layout_leave_the_digest_alone():
     one = defined("def f(output):\n    return output in {'a', 'b'}")
     other = defined("\n# why\ndef f(output):\n    return (output  in  {'a', 'b'})  # so")
     assert fingerprint(one) == fingerprint(other)
+
+
+def test_a_function_in_a_file_is_known_by_its_source(here):
+    path = here / "own.py"
+    path.write_text("def f(output):\n    return any([c in 'ab' for c in output])\n")
+    function = runpy.run_path(str(path))["f"]
+    assert fingerprint(function) == "bc16e5d2b351ee02"  # on every version of Python
+    path.write_text("def f(output):\n    return 0\n")
+    linecache.clearcache()
+    assert fingerprint(function) != fingerprint(runpy.run_path(str(path))["f"])
 
 
 def test_runs_with_different_functions_of_one_name_are_not_compared():

@@ -57,6 +57,18 @@ def test_regular_expression(rule, text, answer):
         ("1, 2, 3", "3"),
         ("id 12345678901234567890123", "12345678901234567890123"),
         ("no idea", None),
+        (r"$\boxed{\dfrac{-3}{4}}$", "-3/4"),
+        (r"-\frac{1}{2}", "-1/2"),
+        (r"2\frac{1}{2}", "2 1/2"),
+        (r"3 \times 10^5", "10^5"),
+        (r"25 m^2, or 25 \text{m}^{2}", "25"),
+        ("about 1 000 000 people", "1000000"),
+        ("in 2023 100 came", "100"),
+        ("at 3:30 100 came", "100"),
+        ("1 2 3", "3"),
+        (r"10,\!000 or 1\,000", "1000"),
+        ("it is \N{EN DASH}5", "-5"),
+        ("pages 10\N{EN DASH}20", "20"),
     ],
 )
 def test_number(text, answer):
@@ -87,6 +99,16 @@ def test_number_finds_any_integer_however_it_is_written(number, style):
         (r"So \boxed{\text{C}}", "C"),
         ("答案是B。", "B"),
         ("I would pick (E) here", "E"),
+        ("The answer is C. Note that answer B is tempting.", "C"),
+        ("The answer is B, I think", "B"),
+        ("The answer is A\r\n", "A"),
+        ("<answer>B</answer>", "B"),
+        ("Option B", "B"),
+        ("B is correct", "B"),
+        ("So I choose A.", "A"),
+        ("答えはAです", "A"),
+        ("The answer is B-cell", None),
+        ("The answer is D'Artagnan", None),
         ("The answer is a dog", None),
         ("Answer: I do not know", None),
         ("Answer: I'm unsure", None),
@@ -147,7 +169,8 @@ def test_json_finds_any_object_in_prose(value):
 @pytest.mark.parametrize("rule", ["json", "number", "choice", "boxed", r"(a+)+$"])
 def test_a_runaway_reply_takes_no_time(rule):
     texts = [
-        piece * 50_000 + "!" for piece in ('{"', "[", '{"x}', "1,", "a", r"\boxed{", "answer ")
+        piece * 50_000 + "!"
+        for piece in ('{"', "[", '{"x}', "1,", "1 ", "a", r"\boxed{", "answer ")
     ]
     start = time.process_time()
     pl.DataFrame({"text": texts}).select(extractor(rule)(pl.col("text")))
@@ -166,6 +189,21 @@ def test_a_runaway_reply_takes_no_time(rule):
 def test_outcomes(output, reference, expected):
     metric = {"name": "exact_match", "extract": "number", "extract_reference": "number"}
     assert outcome(metric, output, reference) == expected
+
+
+@pytest.mark.parametrize(
+    ("rule", "output", "reference", "expected"),
+    **table(
+        the_same_marker=("A: (.*)", "so A: 18", "9 + 9\nA: 18", 1),
+        a_bare_reference=("A: (.*)", "so A: 18", "18", 1),
+        a_pattern_with_no_marker_takes_no_part=("(yes|no)", "no", "unknown", 0),
+        a_number_in_another_spelling=("number", "so $1,000.00", "1,000.00", 1),
+        a_formula_is_not_its_last_number=("number", "so 1", "2x + 1", 0),
+        a_letter_in_brackets=("choice", "Answer: B", "(B)", 1),
+    ),
+)
+def test_a_reference_written_as_a_reply_is_read_as_one(rule, output, reference, expected):
+    assert outcome({"name": "exact_match", "extract": rule}, output, reference) == expected
 
 
 def test_no_answer_never_matches_an_empty_reference():

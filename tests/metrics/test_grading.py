@@ -152,10 +152,35 @@ def test_supplied(value, options, expected):
 
 
 @pytest.mark.parametrize("value", [1.01, -1, "inf", "good", "80%", "1,000"])
-def test_a_supplied_value_that_is_no_score_is_refused_by_item(value):
-    answers = [({"output": "x", "score": own}, None) for own in (None, value)]
-    with pytest.raises(rc.InputError, match=r"candidate 'm', item 'i1': the column 'score' holds"):
-        run("supplied", answers)
+def test_a_supplied_value_that_is_no_score_is_invalid(value):
+    evidence = run("supplied", [({"output": "x", "score": own}, None) for own in (None, value)])
+    assert evidence.receipts.collect()["quality"].to_list() == [None, None]
+    assert evidence.ranking[0].failure_breakdown == {"ungraded": 1, "invalid_score": 1}
+
+
+@pytest.mark.parametrize(
+    ("metric", "output", "reference", "expected"),
+    **table(
+        any_member_will_do=("exact_match", "NYC", '["New York", "NYC"]', 1),
+        the_best_counts=("token_f1", "York", '["NYC", "New York"]', 0.6667),
+        all_at_once=("chrf", "NYC", '["New York", "NYC"]', 1),
+        a_list_is_held_against_the_whole=("exact_match", '["a", "b"]', '["a", "b"]', 1),
+        a_part_of_the_list_is_wrong=("exact_match", '["a"]', '["a", "b"]', 0),
+        an_interval_lists_no_answers=("exact_match", "1", "[1, 2]", 0),
+        a_set_needs_every_member=("set_f1", "a", '["a", "b"]', 0.6667),
+        objects_are_members=("set_f1", '[{"a": 1, "b": 2}, 3.0]', '[3, {"b": 2, "a": 1}]', 1),
+        a_name_in_another_spelling=("rougeL", "a b", "a b", 1),
+        a_latex_fraction=("numeric", r"\frac{1}{2}", "0.5", 1),
+    ),
+)
+def test_references_as_people_write_them(metric, output, reference, expected):
+    assert outcome(metric, output, reference) == expected
+
+
+def test_a_listed_reference_leaves_its_neighbours_alone():
+    pairs = [("b", '["a", "b"]'), ("a", "a"), ("a", None), (None, '["a"]'), ("a", '["a"')]
+    assert scores("exact_match", pairs) == [1, 1, None, None, 0]
+    assert scores({"name": "exact_match", "extract": "x?(.)"}, pairs) == [1, 1, None, None, 0]
 
 
 @pytest.mark.parametrize("column", ["quality", "judge", "Tone of voice"])
