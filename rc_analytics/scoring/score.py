@@ -16,6 +16,7 @@ from rc_analytics.files import PathLike, local_path, refuse_overlap
 from rc_analytics.formats.evidence_writer import write_evidence_json, write_upload_json
 from rc_analytics.formats.request import Submission, read_request
 from rc_analytics.formats.tabular import (
+    READERS,
     Reading,
     Tabular,
     expand,
@@ -62,8 +63,8 @@ def score(
     """Score outputs against their items' references.
 
     `items` and `outputs` are each a path, a glob, a polars, pandas, Arrow or DuckDB frame, or a
-    list of those. Given alone, `items` is a score request, as a path or a mapping, and the other
-    arguments override what it says.
+    list of those. Given alone, `items` is one long table that holds the outputs too, or a score
+    request, as a `.json` path or a mapping, whose settings the other arguments override.
 
     columns: your header or dotted path for each of our columns, as in `{"output": "raw"}`.
     candidate_id: an id for each of `outputs`, where they have no column of candidates.
@@ -80,11 +81,15 @@ def score(
     if len(sheets) > 2:
         raise InputError("--sheet", "more than two are given", "name the items', then the outputs'")
     readings = Reading(encoding, sheets[0]), Reading(encoding, sheets[-1])
-    if outputs is None:
-        if columns or candidate_id or not isinstance(items, str | os.PathLike | Mapping):
-            fix = "give outputs with the items, or one request; `score_table` takes a wide table"
-            raise InputError("outputs", "none are given", fix)
+    if outputs is None and not (columns or candidate_id) and _is_request(items):
         submission = read_request(items)
+    elif outputs is None or (_is_same_file(items, outputs) and readings[0] == readings[1]):
+        from rc_analytics.formats.columns import naming
+        from rc_analytics.formats.long import long_submission
+
+        submission = long_submission(items, columns or {}, candidate_id, readings[0])
+        with naming(columns or {}):
+            return score_submission(submission, **options)
     elif columns or candidate_id:
         from rc_analytics.formats.columns import mapped_submission, naming
 
@@ -96,6 +101,18 @@ def score(
             open_table(items, ITEMS, *readings[0]), open_table(outputs, OUTPUTS, *readings[1])
         )
     return score_submission(submission, **options)
+
+
+def _is_request(given: object) -> bool:
+    if not isinstance(given, str | os.PathLike):
+        return isinstance(given, Mapping)
+    name = os.fspath(given).lower().removesuffix(".gz")
+    return not name.endswith(tuple(READERS.keys() - {".json", ".txt"}))
+
+
+def _is_same_file(items: Tabular, outputs: Tabular) -> bool:
+    are_paths = all(isinstance(one, str | os.PathLike) for one in several(items) + several(outputs))
+    return are_paths and several(items) == several(outputs)
 
 
 def score_table(

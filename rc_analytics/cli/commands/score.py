@@ -131,7 +131,7 @@ _lines = under("Line-aligned text files")
 @_columns("--reference-col", "COLUMN", "Of several, the best counts.", multiple=True)
 @_columns("--id-col", "COLUMN", "A TABLE with no id has its rows numbered.")
 @_columns("--input-col", "COLUMN", "What the model was given.")
-@_columns("--candidate-col", "COLUMN", "In --outputs, the model or revision.")
+@_columns("--candidate-col", "COLUMN", "With a row for each output, its model or revision.")
 @_columns("--column", "NAME=COLUMN", "Any other of ours, as in cost_usd=price.", multiple=True)
 @_lines("--output-file", "FILE", "One for each candidate.", multiple=True)
 @_lines("--reference-file", "FILE", "Of several, the best counts.", multiple=True)
@@ -141,7 +141,7 @@ _lines = under("Line-aligned text files")
 def command(style: str, **options: Any) -> None:
     """Score outputs against references, and rank the candidates.
 
-    Give --items and --outputs, one wide TABLE, line-aligned files, or a REQUEST in JSON. Tables
+    Give --items and --outputs, one TABLE, line-aligned files, or a REQUEST in JSON. Tables
     are CSV, TSV, JSONL, JSON (gzipped or not), Parquet or xlsx. Repeat a flag, or quote a glob,
     for several files. The default metric is similarity.
 
@@ -182,23 +182,15 @@ def _score(options: dict[str, Any]) -> "Evidence":
         )
     if "table" not in tables:
         return score(**tables, columns=columns, **options)
-    if "output" in columns:
+    if "output" in columns and "candidate_id" not in columns:
         sheet, *more = options.pop("sheet", [None])
         if more or set(columns) - {"output", "item_id", "input", "reference", "references"}:
             problem = "a wide table has one sheet, and only items' columns beside its outputs"
-            raise _misuse(problem, "give --items and --outputs for a row for each output")
+            raise _misuse(problem, "give --candidate-col if it has a row for each output")
         return score_table(
             tables["table"], columns.pop("output"), sheet=sheet, **columns, **options
         )
-    if columns or _is_table(tables["table"]):
-        raise _misuse("a table needs --output-col", "name the column of each candidate's outputs")
-    return score(tables["table"], **options)
-
-
-def _is_table(path: str) -> bool:
-    from rc_analytics.formats.tabular import READERS
-
-    return path.lower().removesuffix(".gz").endswith(tuple(READERS.keys() - {".json", ".txt"}))
+    return score(tables["table"], columns=columns, **options)
 
 
 def _pairs(texts: Iterable[str], flag: str) -> dict[str, Any]:
