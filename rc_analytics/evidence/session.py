@@ -173,7 +173,7 @@ def session(
             connection.execute(f"create temporary view {table} as {select}")
         if confinement:
             _confine(connection, confinement)
-        yield Session(connection, Path(scratch), confinement)
+        yield Session(connection, Path(scratch), confinement, ", ".join(views))
 
 
 @dataclass(frozen=True)
@@ -181,6 +181,8 @@ class Session:
     connection: "duckdb.DuckDBPyConnection"
     scratch: Path
     confinement: Confinement | None
+    tables: str
+    """The views' names, for an error to list."""
 
     def frame(
         self, query: str | Query, parameters: Mapping[str, Any], max_rows: int | None = None
@@ -227,7 +229,7 @@ class Session:
             name = (node["function"] if is_table else node).get("function_name")
             if name in _UNSTOPPABLE or (is_table and name not in _CONFINED_FUNCTIONS):
                 problem = f"it calls {quoted(name)}, and may only read the evidence"
-                fix = f"select from {', '.join(TABLES)}"
+                fix = f"select from {self.tables}"
                 raise InputError(query.name, problem, fix, "invalid_sql")
             return node
 
@@ -250,7 +252,7 @@ class Session:
                 problem = f"it stopped on {quoted(words.partition(':')[0])}"
                 fix = f"read only the evidence, within {limits}; `rca sql` shows the whole error"
                 raise InputError(query.name, problem, fix, "invalid_sql") from None
-            fix = f"correct the SQL; the tables are {', '.join(TABLES)}, which `describe` explains"
+            fix = f"correct the SQL; the tables are {self.tables}, which `describe` explains"
             raise InputError(query.name, words, fix, "invalid_sql") from error
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -48,8 +49,9 @@ def querying_store(
     views = pooled_views(runs.values(), cases)
     files = [path for run in runs.values() if confined for path in run.paths]
     confinement = Confinement(files) if confined else None
-    with session(views, confinement, _frames(records, store.history())) as database:
-        define_text_functions(database.connection, query)
+    with session(views, confinement, _frames(records, store.history())) as opened:
+        define_text_functions(opened.connection, query)
+        database = replace(opened, tables=", ".join([*STORE_TABLES, *TABLES]))
         yield database, completed(runs, sql, values) if runs else values
 
 

@@ -110,7 +110,7 @@ def _seconds(path: Path) -> float:
     with reading(path), path.open("rb") as file:
         try:
             with wave.open(file) as audio:
-                return audio.getnframes() / audio.getframerate()
+                return float(audio.getnframes() / audio.getframerate())
         except (wave.Error, EOFError, ZeroDivisionError):
             fix = "in a git checkout, run `git lfs pull`; or else remove it, and fetch it again"
             raise InputError(path, "this is not a WAV recording", fix) from None

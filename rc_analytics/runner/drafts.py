@@ -191,15 +191,13 @@ def _read(table: Rows, selection: Selection) -> tuple[pl.DataFrame, list[str]]:
             raise InputError(table.name, problem, fix)
         if selection.ids is None and count == selection.limit:
             break
-    if not count and selection.ids is None:
+    if not batches or not (count or selection.ids):
         raise InputError(table.name, "no row has an input", "name its column with --input-col")
-    read = concatenated(batches or [pl.DataFrame(schema=ITEMS.schema)])
-    for name, row in read.filter(~pl.col("item_id").is_first_distinct())[
-        "item_id", ROW
-    ].iter_rows():
-        raise InputError(
-            table.locate(row), f"the id {quoted(name)} is repeated", "give each its own"
-        )
+    read = concatenated(batches)
+    repeats = read.filter(~pl.col("item_id").is_first_distinct())
+    for name, row in repeats["item_id", ROW].iter_rows():
+        problem = f"the id {quoted(name)} is repeated"
+        raise InputError(table.locate(row), problem, "give each row its own")
     items, notes = selection.of(read.filter(has_input)), []
     if empty := read.filter(~has_input)[ROW].to_list():
         places = "; ".join(map(table.locate, empty[:_PLACES_SHOWN]))
