@@ -6,7 +6,7 @@ import pytest
 
 from rc_analytics.runner.estimate import estimate
 
-PRICES = {"own:m": {"input_per_million": 1e6, "output_per_million": 2e6}}
+PRICES = {"ollama:m": {"input_per_million": 1e6, "output_per_million": 2e6}}
 MATRIX = {
     "id": "router",
     "quality_metric": "exact_match",
@@ -42,7 +42,7 @@ def test_a_preview_counts_every_cell_and_touches_nothing(plan, here, monkeypatch
 
 
 def test_cost_is_by_the_users_prices_and_else_unknown(plan):
-    axes = {"models": [{"provider": "own", "model": "m"}], "prompts": None, "params": {}}
+    axes = {"models": [{"provider": "ollama", "model": "m"}], "prompts": None, "params": {}}
     assert plan(**axes).json["cost_usd"] is None
     Path("prices.json").write_text(json.dumps(PRICES))
     preview = plan("--prices", "prices.json", **axes).json
