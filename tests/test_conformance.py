@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-GROUPS = ["check", "csv", "legacy", "metric", "policy", "quickstart", "score", "winner"]
+GROUPS = ["check", "csv", "harness", "legacy", "metric", "policy", "quickstart", "score", "winner"]
 
 
 @pytest.mark.parametrize("group", GROUPS)

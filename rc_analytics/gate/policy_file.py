@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import inspect
@@ -20,6 +20,8 @@ MAX_POLICY_BYTES = 10 << 20
 MAX_POLICY_VALUES = 200_000
 
 INVALID = "invalid_policy"
+
+T = TypeVar("T")
 
 # Natural guesses that look nothing like the key they mean.
 _SYNONYMS = {
@@ -72,20 +74,24 @@ class PolicyFile(msgspec.Struct, frozen=True):
         return whole.removeprefix("sha256:")
 
     def requirements(self) -> Requirements:
-        document = in_full(self.document)
+        return self.converted(in_full(self.document), Policy).requirements
+
+    def converted(self, document: Mapping[str, Any], policy: type[T], fix: str | None = None) -> T:
+        """`fix` is the advice for a bad value, where this is another kind of policy."""
         try:
-            return msgspec.convert(document, Policy).requirements
+            return msgspec.convert(document, policy)
         except msgspec.ValidationError:
             # msgspec hides the keys of a mapping, so each section is checked again on its own.
-            sections = list(_sections(document, inspect.type_info(Policy), ""))
+            sections = list(_sections(document, inspect.type_info(policy), ""))
+            rules = get_type_hints(policy)["requirements"].__struct_fields__
             for path, section, kind in sections:
-                self._refuse_unknown_keys(path, section, kind)
+                self._refuse_unknown_keys(path, section, kind, rules)
             for path, section, kind in reversed(sections):
-                self._refuse_bad_values(path, section, kind)
+                self._refuse_bad_values(path, section, kind, fix)
             raise
 
     def _refuse_unknown_keys(
-        self, path: str, section: Mapping[str, Any], kind: inspect.StructType
+        self, path: str, section: Mapping[str, Any], kind: inspect.StructType, rules: Iterable[str]
     ) -> None:
         known = [field.encode_name for field in kind.fields]
         for key in (str(key) for key in section if key not in known):
@@ -97,19 +103,19 @@ class PolicyFile(msgspec.Struct, frozen=True):
                 for inner in option.fields
             )
             fix = suggestion(_SYNONYMS.get(key, key), known, nested)
-            if key in Requirements.__struct_fields__:
+            if key in rules:
                 fix = "write it directly under 'requirements'"
             raise InputError(self._place(path), f"there is no key {quoted(key)}", fix, INVALID)
 
     def _refuse_bad_values(
-        self, path: str, section: Mapping[str, Any], kind: inspect.StructType
+        self, path: str, section: Mapping[str, Any], kind: inspect.StructType, fix: str | None
     ) -> None:
         try:
             convert(section, kind.cls, "", fix="", code=INVALID)
         except InputError as error:
             field = ".".join(filter(None, (path, error.place.removeprefix(", "))))
             example = _EXAMPLES.get(re.sub(r".*\.|\[.*?\]", "", field))
-            fix = f"write {example}" if example else _general_fix(field)
+            fix = fix or (f"write {example}" if example else _general_fix(field))
             problem = error.problem.replace(r"`str` matching regex '\\S'", "text that is not blank")
             raise InputError(self._place(field), problem, fix, INVALID) from None
 

@@ -17,6 +17,13 @@ _INVALID = "invalid_{}_yaml"
 
 
 def parse_yaml(content: bytes, path: object) -> dict[str, Any]:
+    if not isinstance(document := load_yaml(content, path), dict):
+        fix = "write it as `key: value` lines"
+        raise InputError(path, "the top level is not a mapping", fix, "invalid_{}_root")
+    return document
+
+
+def load_yaml(content: bytes, path: object) -> Any:
     text = decode(content, path)
     try:
         _refuse_excess(text, path)
@@ -36,9 +43,6 @@ def parse_yaml(content: bytes, path: object) -> dict[str, Any]:
         # ruamel lets out the errors of an impossible date, a misused tag or an unknown version.
         problem = f"broken YAML ({first_line(error)})"
         raise InputError(path, problem, "put quotes round values that are text", _INVALID) from None
-    if not isinstance(document, dict):
-        fix = "write it as `key: value` lines"
-        raise InputError(path, "the top level is not a mapping", fix, "invalid_{}_root")
     return document
 
 

@@ -9,13 +9,13 @@ from xml.etree import ElementTree
 from rc_analytics.render.document import Line, plain
 
 # A skipped test reads as green, so what is indeterminate is a failure.
-_TAGS = {"fail": "failure", "indeterminate": "failure", "error": "error"}
+_TAGS = {"fail": "failure", "indeterminate": "failure", "error": "error", "skipped": "skipped"}
 
 
 @dataclass(frozen=True)
 class Case:
     name: Line
-    status: Literal["pass", "fail", "indeterminate", "error"]
+    status: Literal["pass", "fail", "indeterminate", "error", "skipped"]
     message: Line = ""
     details: Sequence[Line] = ()
 
@@ -34,8 +34,9 @@ def to_junit(
         "failures": str(tags.count("failure")),
         "errors": str(tags.count("error")),
     }
+    skipped = str(tags.count("skipped"))
     root = ElementTree.Element("testsuites", totals)
-    parent = ElementTree.SubElement(root, "testsuite", totals, skipped="0", time="0")
+    parent = ElementTree.SubElement(root, "testsuite", totals, skipped=skipped, time="0")
     if properties:
         listed = ElementTree.SubElement(parent, "properties")
         for name, value in properties.items():

@@ -1,0 +1,171 @@
+"""The rules of a harness policy. Each gives one of the gate's verdicts."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+import polars as pl
+from msgspec import UNSET
+
+from rc_analytics.engines import settled
+from rc_analytics.gate.decision import Status, Verdict
+from rc_analytics.harness.comparison import Comparison
+from rc_analytics.harness.policy import (
+    CheckRate,
+    NoRegression,
+    PassRate,
+    RequiredChecks,
+    Requirements,
+)
+from rc_analytics.harness.run import Run
+from rc_analytics.harness.statuses import DENOMINATORS
+
+IDS_LISTED = 20
+MET = "requirement_met"
+
+_STATUS = pl.col("status")
+
+
+def verdicts(rules: Requirements, run: Run) -> Iterator[Verdict]:
+    """Of every rule that needs no baseline."""
+    if rules.minimum_cases is not UNSET:
+        yield _minimum_cases(rules.minimum_cases, run)
+    if rules.maximum_status_rate is not UNSET:
+        for status, threshold in msgspec.to_builtins(rules.maximum_status_rate).items():
+            yield _status_rate(status, threshold, run)
+    if rules.minimum_pass_rate is not UNSET:
+        yield _pass_rate(rules.minimum_pass_rate, run)
+    for number, required in enumerate(rules.required_checks or []):
+        yield _required_checks(f"required_checks[{number}]", required, run)
+    for number, rate in enumerate(rules.check_minimum_rate or []):
+        yield _check_rate(f"check_minimum_rate[{number}]", rate, run)
+
+
+def _minimum_cases(least: int, run: Run) -> Verdict:
+    cases = run.numbered_cases.height
+    return Verdict(
+        id="minimum_cases",
+        status="pass" if cases >= least else "fail",
+        reason=MET if cases >= least else "too_few_cases",
+        observed=cases,
+        threshold=least,
+        direction="minimum",
+    )
+
+
+def _status_rate(status: str, threshold: float, run: Run) -> Verdict:
+    matching = run.cases.filter(status=status)["case_id"]
+    return _rate(
+        f"maximum_status_rate.{status}",
+        (matching.len(), run.cases.height),
+        ("maximum", threshold),
+        offenders=matching,
+        breach="status_rate_exceeded",
+        doubt=None if run.cases.height else "no_cases",
+    )
+
+
+def _pass_rate(rule: PassRate, run: Run) -> Verdict:
+    counted = run.cases.filter(_STATUS.is_in(DENOMINATORS[rule.denominator]))
+    others = counted.filter(_STATUS != "PASS")["case_id"]
+    return _rate(
+        "minimum_pass_rate",
+        (counted.height - others.len(), counted.height),
+        ("minimum", rule.threshold),
+        offenders=others,
+        breach="pass_rate_below_threshold",
+        doubt=None if counted.height else "no_graded_cases",
+    )
+
+
+def _check_rate(rule_id: str, rule: CheckRate, run: Run) -> Verdict:
+    measured = run.measurements().filter(name=rule.name)
+    failed = measured.filter(status="fail")["case"]
+    return _rate(
+        rule_id,
+        (measured.height - failed.len(), measured.height),
+        ("minimum", rule.threshold),
+        offenders=run.ids(failed),
+        breach="check_rate_below_threshold",
+        doubt=None if measured.height >= rule.minimum_measured else "insufficient_measurements",
+        detail=rule.name,
+    )
+
+
+def _rate(
+    rule_id: str,
+    share: tuple[int, int],
+    bar: tuple[Literal["minimum", "maximum"], float],
+    *,
+    offenders: pl.Series,
+    breach: str,
+    doubt: str | None,
+    detail: str | None = None,
+) -> Verdict:
+    (count, denominator), (direction, threshold) = share, bar
+    fields: dict[str, Any] = {"id": rule_id, "count": count, "denominator": denominator}
+    fields |= {"threshold": threshold, "direction": direction, "detail": detail}
+    if doubt:
+        return Verdict(status="indeterminate", reason=doubt, **fields)
+    observed, limit = settled(count / denominator), settled(threshold)
+    if observed >= limit if direction == "minimum" else observed <= limit:
+        return Verdict(status="pass", reason=MET, observed=observed, **fields)
+    return Verdict(
+        status="fail", reason=breach, observed=observed, item_ids=_first(offenders), **fields
+    )
+
+
+def _required_checks(rule_id: str, rule: RequiredChecks, run: Run) -> Verdict:
+    scope = run.numbered_cases
+    if rule.groups is not UNSET:
+        scope = scope.filter(pl.col("group").is_in(rule.groups))
+    measured = (
+        run.measurements()
+        .filter(pl.col("name").is_in(rule.names))
+        .group_by("case")
+        .agg(measured=pl.len(), failed=(_STATUS == "fail").any())
+    )
+    scope = scope.select("case", "case_id").join(measured, "case", "left")
+    failed = scope.filter("failed")["case_id"]
+    gaps = scope.filter(pl.col("measured").fill_null(0) < len(set(rule.names)))["case_id"]
+
+    fields: dict[str, Any] = {"denominator": scope.height, "detail": ", ".join(rule.names)}
+    if scope.is_empty():
+        return _against(rule_id, "indeterminate", "no_cases_in_scope", gaps, **fields)
+    if failed.len():
+        return _against(rule_id, "fail", "required_check_failed", failed, **fields)
+    if not scope["measured"].count() and rule.on_unmeasured != "fail":
+        return _against(rule_id, "indeterminate", "no_measurements", gaps, **fields)
+    if gaps.len() and rule.on_unmeasured != "ignore":
+        return _against(rule_id, rule.on_unmeasured, "required_check_unmeasured", gaps, **fields)
+    return Verdict(id=rule_id, status="pass", reason=MET, count=0, **fields)
+
+
+def no_regression(rule: NoRegression, comparison: Comparison) -> Verdict:
+    rule_id, lost = "no_regression", comparison.concerned("inconclusive")
+    if comparison.refusal == "no_measurements":
+        return _against(rule_id, "indeterminate", comparison.refusal, lost)
+    if comparison.refusal:
+        return Verdict(id=rule_id, status="indeterminate", reason=comparison.refusal)
+    if (regressed := comparison.concerned("regressed")).len():
+        return _against(rule_id, "fail", "regression", regressed)
+    gaps = [
+        _against(rule_id, setting, reason, ids)
+        for setting, reason, ids in (
+            (rule.on_inconclusive, "inconclusive", lost),
+            (rule.on_missing_cases, "missing_cases", comparison.only_in_base),
+        )
+        if ids.len() and setting != "ignore"
+    ]
+    met = Verdict(id=rule_id, status="pass", reason=MET)
+    return min(gaps, key=lambda verdict: verdict.status != "fail", default=met)
+
+
+def _against(rule_id: str, status: Status, reason: str, ids: pl.Series, **fields: Any) -> Verdict:
+    return Verdict(
+        id=rule_id, status=status, reason=reason, count=ids.len(), item_ids=_first(ids), **fields
+    )
+
+
+def _first(ids: pl.Series) -> list[str] | None:
+    return ids.bottom_k(IDS_LISTED).sort().to_list() or None
