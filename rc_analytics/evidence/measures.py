@@ -46,6 +46,14 @@ class Spend:
         return significant(self.known / self.answers)
 
 
+def answer_latencies(receipts: pl.LazyFrame, candidates: list[str]) -> dict[str, pl.Series]:
+    """The time of each answer, by candidate. A `group_by` would take thrice the memory."""
+    candidate = pl.col("candidate_id").cast(pl.Enum(candidates), strict=False)
+    times = receipts.filter(ANSWERED).select(candidate, "latency_ms").collect(engine="streaming")
+    split = times.partition_by("candidate_id", as_dict=True, include_key=False)
+    return {name: rows.to_series() for (name,), rows in split.items()}
+
+
 def percentile(values: pl.Series, percent: int) -> float:
     """The nearest-rank percentile: the smallest value that `percent` of them do not exceed."""
     rank = math.ceil(len(values) * percent / 100)
