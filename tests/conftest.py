@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,24 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.pop("RCA_HOME", None)  # a developer's own store is never written
 os.environ["RCA_DEBUG"] = "1"  # an unexpected exception fails the test, and is not just exit 1
+
+
+_PROVIDER_SETTING = re.compile(
+    r"(OPENAI|GROQ|OPENROUTER|GEMINI|OLLAMA|ANTHROPIC|WHISPER|DEEPGRAM|REDCROWN)_"
+    r"|AWS_(?!EC2_METADATA)|RCA_(CUSTOM_HTTP|PRICES|TRANSCRIBE_BUCKET|\w+_(API_KEY|BASE_URL))"
+)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_real_keys(tmp_path_factory):
+    """No test can spend a developer's money, or pass because of their settings."""
+    for name in list(filter(_PROVIDER_SETTING.match, os.environ)):
+        del os.environ[name]
+    folder = tmp_path_factory.mktemp("keys")
+    (folder / "none.json").write_text("{}")
+    (folder / "none.json").chmod(0o600)
+    os.environ["RCA_CREDENTIALS"] = str(folder / "none.json")
+    os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = str(folder / "aws")
 
 
 @dataclass

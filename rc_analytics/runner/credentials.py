@@ -26,7 +26,7 @@ class Credentials:
             if value := value.strip():
                 self._values[name] = value
                 if _SECRET_NAME.search(name):
-                    self._secrets.learn(value, "api_key")
+                    self._secrets.learn(value, name)
 
     def first(self, *names: str) -> str | None:
         """The value of the first name that is set and not blank."""

@@ -52,6 +52,7 @@ class Claude(Provider):
             open_telemetry=False,
             http_client=anthropic.DefaultAsyncHttpxClient(follow_redirects=False),
         )
+        self._messages = self.client.messages.with_raw_response  # loaded before a call is timed
         self.address = str(self.client.base_url)
         self._params = dict(settings.params)
         if stop := self._params.pop("stop", None):
@@ -59,7 +60,7 @@ class Claude(Provider):
 
     async def send(self, request: Request) -> Reply:
         try:
-            response = await self.client.messages.with_raw_response.create(
+            response = await self._messages.create(
                 model=self.settings.model,
                 max_tokens=DEFAULT_MAX_TOKENS,
                 system=request.system or anthropic.omit,

@@ -18,8 +18,8 @@ T = TypeVar("T")
 # Gemini reports a bad key, and Anthropic an empty account, with status 400.
 _BAD_KEY = re.compile(r"API key (not valid|expired)|pass a valid API key")
 _NO_CREDIT = re.compile(r"credit balance is too low|reached your specified .*usage limits")
-# With status 429, what no wait of seconds mends: OpenAI's billing and Gemini's daily quota.
-_SPENT = re.compile(r"insufficient_quota|PerDayPer")
+# With status 429, what no wait of seconds mends: a spent budget, or Gemini's daily quota.
+_SPENT = re.compile(r"insufficient_quota|spend_limit_reached|PerDayPer")
 # With status 403, OpenRouter's objection to one input.
 _FLAGGED = re.compile(r"flagged|moderation|guardrail", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
