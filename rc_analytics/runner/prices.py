@@ -65,7 +65,7 @@ class Prices:
             place = path = local_path(source)
             source = parse_object(read_bytes(path), path)
         fix = f"give dollars under {', '.join(Rates.__struct_fields__)}"
-        self._rates: dict[str, Rates] = {}
+        self._rates = {"demo:*": Rates(per_call=0.0)}
         for name, rates in source.items():
             if ":" not in name:
                 problem = f"{quoted(name)} does not name a provider and a model"

@@ -36,6 +36,7 @@ class Chat(Provider):
             timeout=None,
             http_client=openai.DefaultAioHttpClient(follow_redirects=False),
         )
+        self._transcriptions = self.client.audio.transcriptions.with_raw_response  # slow to load
         # The library adds what it finds in OPENAI_* variables, whichever host it is pointed at.
         ambient = {"Authorization", *self.client.default_headers}
         kept = {name.lower() for name in (*_PLAIN_HEADERS, *headers)}
@@ -69,7 +70,7 @@ class Chat(Provider):
         return read_completion(response.content, self._key_name, states_cost=states_cost)
 
     async def _transcribe(self, audio: Audio, hint: str) -> Reply:
-        response = await self.client.audio.transcriptions.with_raw_response.create(
+        response = await self._transcriptions.create(
             model=self.settings.model,
             file=(f"audio{audio.path.suffix.lower()}", await content_of(audio)),
             prompt=hint or openai.omit,

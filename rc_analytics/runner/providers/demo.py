@@ -1,6 +1,6 @@
 """A stand-in that runs no model, for trying the commands offline."""
 
-from rc_analytics.runner.providers.calls import Reply, Request, Usage
+from rc_analytics.runner.providers.calls import Reply, Request
 from rc_analytics.runner.providers.provider import Provider
 
 
@@ -15,4 +15,4 @@ class Demo(Provider):
         replies = params.get("replies")
         scripted = replies.get(text) if isinstance(replies, dict) else None
         reply = params.get("reply", text) if scripted is None else scripted
-        return Reply(str(reply), Usage(billed_usd=0.0))
+        return Reply(str(reply))

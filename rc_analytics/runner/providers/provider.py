@@ -1,6 +1,7 @@
 """What every provider shares: a deadline on each call, and no secret in what comes back."""
 
 import asyncio
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -61,6 +62,9 @@ class Provider(ABC):
         """Release connections and threads."""
 
     async def __aenter__(self) -> Self:
+        # The HTTP clients load anyio's backend on first use, which would count as latency.
+        if anyio := sys.modules.get("anyio"):
+            await anyio.sleep(0)
         return self
 
     async def __aexit__(self, *_: object) -> None:
