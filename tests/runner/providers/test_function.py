@@ -1,0 +1,79 @@
+import sys
+import threading
+
+import pytest
+
+from rc_analytics.errors import InputError
+from rc_analytics.runner.providers import CaseError, Reply, RetryableError, Usage, open_provider
+from rc_analytics.runner.providers.function import load_function
+from tests.runner.servers import KEY
+
+
+async def shout(prompt):
+    return prompt.upper()
+
+
+class Agent:
+    async def __call__(self, prompt):
+        return Reply(prompt.upper(), Usage(billed_usd=0.5))
+
+
+@pytest.mark.parametrize("function", [str.upper, shout, Agent(), lambda prompt: shout(prompt)])
+def test_any_kind_of_callable_answers(ask, function):
+    assert ask("python", function=function).text == "HELLO"
+
+
+def test_params_are_keywords(ask):
+    assert ask("python", params={"n": 1}, function=lambda text, n: text[:n]).text == "h"
+
+
+def raising(error):
+    def function(prompt):
+        raise error
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("function", "expected", "words"),
+    [
+        (raising(ValueError(f"bad {KEY}")), CaseError, r"^ValueError: bad \[hidden\]$"),
+        (raising(SystemExit(3)), CaseError, "SystemExit: 3"),
+        (raising(StopIteration()), CaseError, "StopIteration"),
+        (raising(TimeoutError("its own")), CaseError, "TimeoutError: its own"),
+        (raising(RetryableError("rate_limit", "busy", 2)), RetryableError, "busy"),
+        (lambda prompt: None, CaseError, "returned NoneType, not text"),
+    ],
+)
+def test_a_functions_failure_is_its_cases(ask, env, function, expected, words):
+    env(MY_SERVICE_TOKEN=KEY)
+    with pytest.raises(expected, match=words):
+        ask("python", function=function)
+
+
+def test_a_function_that_hangs_is_left_behind(ask):
+    released = threading.Event()
+    with pytest.raises(CaseError, match="did not return"):
+        ask("python", function=lambda prompt: released.wait(), timeout=0.05)
+    released.set()
+
+
+def test_an_experiment_alone_cannot_run_code():
+    with pytest.raises(InputError, match="an experiment cannot name"):
+        open_provider("python", "string:capwords", {"function": "string:capwords"})
+
+
+def test_an_edited_function_has_another_address():
+    one = open_provider("python", "m", function=lambda prompt: prompt + "a")
+    other = open_provider("python", "m", function=lambda prompt: prompt + "b")
+    assert one.address != other.address
+
+
+def test_a_function_is_loaded_by_name(here, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (here / "app.py").write_text("END = '!'\ndef answer(prompt): return prompt + END\n")
+    assert load_function("app.py:answer")("hi") == "hi!"
+    assert load_function("string:capwords")("hi") == "Hi"
+    for name in ("app.py", "app.py:absent", "app.py:END", "absent.py:answer", "absent:answer"):
+        with pytest.raises(InputError):
+            load_function(name)
