@@ -8,7 +8,7 @@ RUN := build/demo
 CHECK := $(BIN)/rca check $(RUN) --baseline $(RUN) --baseline-candidate-id v1 \
 	--policy $(DATA)/policy.json
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test test-live lint bench constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/rca score --items $(DATA)/items.csv --outputs $(DATA)/outputs.jsonl \
@@ -23,6 +23,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# Real models on this machine. docs/providers.md lists what they need.
+test-live: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -rP tests/live/real_models.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -1,0 +1,174 @@
+"""`make test-live`: the commands against real models, served on loopback.
+
+The file's name keeps it out of `make test`. These models are tiny, so the checks are of the
+plumbing and never of their wording.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import wave
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+import jiwer
+import pytest
+from whisper_normalizer.english import EnglishTextNormalizer
+
+import rc_analytics as rc
+
+START_SECONDS = 180
+CAPITALS = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Germany": "Berlin"}
+SENTENCES = ["Thank you very much for your help.", "One, two, three, four, five."]
+
+
+def program(variable, default):
+    found = shutil.which(os.environ.get(variable, default))
+    return found or pytest.fail(f"put {default} on PATH, or set {variable}", pytrace=False)
+
+
+@contextmanager
+def running(command, log):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, stderr=file, env=quiet) as server,
+    ):
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not is_healthy(port):
+                assert server.poll() is None, log.read_text()
+                assert time.monotonic() < deadline, log.read_text()
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def is_healthy(port):
+    with suppress(httpx2.TransportError):
+        return httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+    return False
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    model = os.environ.get("RCA_LIVE_GGUF")
+    if not model:
+        pytest.fail("set RCA_LIVE_GGUF to SmolLM2-135M-Instruct as a GGUF file", pytrace=False)
+    command = [program("RCA_LIVE_LLAMA_SERVER", "llama-server"), "-m", model, "--offline"]
+    log = tmp_path_factory.mktemp("llama") / "log"
+    with running([*command, "-c", "2048", "-np", "2", "-t", "1"], log) as url:
+        yield url
+
+
+@pytest.fixture
+def whisper(tmp_path):
+    command = [program("RCA_LIVE_TRANSFORMERS", "transformers"), "serve", "--device", "cpu"]
+    with running([*command, "--dtype", "float32"], tmp_path / "log") as url:
+        yield url
+
+
+def written(name, document):
+    Path(name).write_text(json.dumps(document))
+    return name
+
+
+def capitals(metric, **candidates):
+    """An experiment with a candidate for each set of parameters."""
+    common = {
+        "provider": "llama",
+        "model": "smollm2",
+        "prompt": "What is the capital of {{input}}?",
+    }
+    listed = [{"id": name, "params": params, **common} for name, params in candidates.items()]
+    dataset = [{"id": land, "input": land, "reference": city} for land, city in CAPITALS.items()]
+    experiment = {
+        "id": "capitals",
+        "quality_metric": metric,
+        "quality_bar": 0.5,
+        "dataset": dataset,
+    }
+    return written("capitals.json", experiment | {"pipeline": [{"candidates": listed}]})
+
+
+def receipts(rca, *arguments):
+    done = rca("eval", *arguments, "--concurrency", 2, "--evidence", "run")
+    assert done.code == 0, done.err
+    rows = rc.load("run").sql("select * from receipts order by all").to_dicts()
+    assert not any(row["error"] for row in rows), rows
+    return rows
+
+
+def test_eval_then_check(rca, llama, monkeypatch):
+    monkeypatch.setenv("RCA_LLAMA_BASE_URL", llama)
+    experiment = capitals(
+        "contains",
+        whole={"temperature": 0, "max_tokens": 24},
+        cut={"temperature": 0, "max_tokens": 1},
+    )
+    rates = {"llama:*": {"input_per_million": 1, "output_per_million": 3}}
+    rows = receipts(rca, experiment, "--prices", written("prices.json", rates))
+    assert len(rows) == 2 * len(CAPITALS)
+    for row in rows:
+        assert row["quality"] == (CAPITALS[row["item_id"]].lower() in row["output"].lower())
+        assert row["input_tokens"] > 0
+        assert row["cost_usd"] == pytest.approx(
+            (row["input_tokens"] + 3 * row["output_tokens"]) / 1e6
+        )
+    assert {row["output_tokens"] for row in rows if row["candidate_id"] == "cut"} == {1}
+
+    policy = {"schema_version": 1, "requirements": {"quality": {"minimum": 0.5}}}
+    check = ("check", "run", "--policy", written("policy.json", policy), "--candidate-id")
+    assert [rca(*check, name).code for name in ("whole", "cut")] == [0, 2]
+    print([row["output"] for row in rows])
+
+
+def test_repeats_tell_a_steady_model_from_a_sampled_one(rca, llama, monkeypatch):
+    monkeypatch.setenv("RCA_LLAMA_BASE_URL", llama)
+    experiment = capitals(
+        "similarity",
+        steady={"temperature": 0, "max_tokens": 4},
+        sampled={"temperature": 5, "top_k": 0, "top_p": 1, "min_p": 0, "max_tokens": 4},
+    )
+    rows = receipts(rca, experiment, "--repeat", 3)
+    assert len(rows) == 2 * 3 * len(CAPITALS)
+    assert {row.get("cost_usd") for row in rows} == {None}
+    different = {
+        name: len({(row["item_id"], row["output"]) for row in rows if row["candidate_id"] == name})
+        for name in ("steady", "sampled")
+    }
+    assert different["steady"] == len(CAPITALS) < different["sampled"]
+    print(different)
+
+
+def test_audio(rca, whisper, monkeypatch):
+    monkeypatch.setenv("WHISPER_BASE_URL", whisper)
+    dataset = []
+    for number, sentence in enumerate(SENTENCES):
+        speak = [program("RCA_LIVE_ESPEAK", "espeak-ng"), "-s", "130", "-v", "en-us"]
+        subprocess.run([*speak, "-w", f"{number}.wav", sentence], check=True)
+        payload = {"kind": "audio", "uri": Path(f"{number}.wav").resolve().as_uri()}
+        dataset.append({"id": str(number), "payload": payload, "reference": sentence})
+    candidate = {"id": "tiny", "provider": "whisper", "model": "openai/whisper-tiny"}
+    experiment = {"id": "speech", "quality_metric": "wer_normalized", "dataset": dataset}
+    experiment["pipeline"] = [{"input_type": "audio", "candidates": [candidate]}]
+    prices = written("prices.json", {"whisper:*": {"per_audio_minute": 0.006}})
+    rows = receipts(rca, written("speech.json", experiment), "--prices", prices, "--timeout", 600)
+
+    normal = EnglishTextNormalizer()
+    for row, sentence in zip(rows, SENTENCES, strict=True):
+        with wave.open(f"{row['item_id']}.wav") as file:
+            minutes = file.getnframes() / file.getframerate() / 60
+        assert row["cost_usd"] == pytest.approx(0.006 * minutes)
+        errors = jiwer.wer(normal(sentence), normal(row["output"]))
+        assert row["quality"] == pytest.approx(max(0, 1 - errors))
+    assert any(row["quality"] > 0 for row in rows)
+    print([row["output"] for row in rows])
