@@ -6,12 +6,13 @@ from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.tabular import Tabular, open_table
-from rc_analytics.metrics.supplied import supplied
 from rc_analytics.scoring.rows import Rows, user_columns
 from rc_analytics.tables import INTERNAL, RECEIPTS, Column, Table, spelling
 
 LABEL = f"{INTERNAL}label"
 
+_MEANINGS = dict.fromkeys(["true", "pass", "yes", "1"], True)
+_MEANINGS |= dict.fromkeys(["false", "fail", "no", "0"], False)
 _KEY = list(RECEIPTS.key)
 _LABELS = Table(
     "labels",
@@ -23,12 +24,13 @@ _LABELS = Table(
 def trusted_labels(evidence: Evidence, column: str, table: Tabular | None) -> pl.DataFrame:
     """The key of each labelled receipt, and in `LABEL` whether its output is good."""
     rows = _stored(evidence, column) if table is None else _read(table, column)
-    read = rows.select(supplied(column=LABEL)).to_series().struct.unnest()
-    for row in rows.filter(read["refusal"].is_not_null() | (read["score"] % 1 > 0)).head(1).rows():
+    words = as_text(rows[LABEL]).str.strip_chars().str.to_lowercase().str.strip_suffix(".0")
+    is_good = words.replace_strict(_MEANINGS, default=None, return_dtype=pl.Boolean)
+    for row in rows.filter(is_good.is_null() & (words != "")).head(1).rows():
         problem = f"item {quoted(row[1])} has the label {quoted(row[-1])}"
         fix = "write true or false, pass or fail, yes or no, 1 or 0, or leave the cell empty"
         raise InputError(f"labels {column}", problem, fix)
-    labels = rows.with_columns((read["score"] == 1).alias(LABEL)).drop_nulls(LABEL)
+    labels = rows.with_columns(is_good).drop_nulls(LABEL)
     return _placed(labels, evidence, f"labels {column}")
 
 

@@ -19,7 +19,7 @@ from rc_analytics.runner.judge_panel import Judge, JudgeSpec, Panel
 from rc_analytics.runner.judging import Judging
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Credentials
-from rc_analytics.runner.scheduler import Limits, Scheduler
+from rc_analytics.runner.scheduler import Limits, RunStoppedError, Scheduler
 from rc_analytics.scoring.loading import load
 from rc_analytics.scoring.score import overridden, score_submission
 
@@ -73,7 +73,11 @@ def rejudge(
     folder = store.subfolder("journals") / f"rejudge-{source[-16:]}"
     with Journal(folder, retry_errors=retry_errors) as journal:
         scheduler = Scheduler(journal, limits, price_list)
-        submission, scorers = scheduler.run(judged())
+        try:
+            submission, scorers = scheduler.run(judged())
+        except RunStoppedError as stop:
+            stop.fix += f". Running it again resumes it, with {scheduler.tally.done:,} calls done"
+            raise
         metrics = [judging.scorer, *scorers]
         new = score_submission(
             submission, metric=metrics, quality_bar=quality_bar, save=save, **written

@@ -99,6 +99,7 @@ def test_a_stopped_run_resumes_with_no_call_repeated_and_a_finished_one_asks_afr
     run(*["good"] * 5)
     stopped = rca(*COMMAND)
     assert (stopped.code, Path("new").exists()) == (2, False)
+    assert "resumes it, with 2 calls done" in stopped.err
     assert rca(*COMMAND).code == 0
     assert len(server.requests) == 5 + 1
     assert KEY not in stopped.err + stopped.out
@@ -244,6 +245,22 @@ def test_a_mistake_is_refused_before_any_call(server, rca, monkeypatch, flags, p
     result = rca(*COMMAND, *flags)
     assert (result.code, server.requests) == (1, [])
     assert problem in result.err
+
+
+def test_eval_and_rejudge_ask_the_same_and_give_runs_that_compare(server):
+    experiment = {
+        "id": "test",
+        "quality_metric": {"name": "judge", "rubric": "Be good."},
+        "report_metrics": ["exact_match"],
+        "pipeline": [{"candidates": [{"id": "a", "provider": "demo", "model": "echo"}]}],
+        "dataset": [{"id": text, "input": text, "reference": "good"} for text in ("good", "bad")],
+    }
+    first = rc.evaluate(experiment, judges=[ONE])
+    again = rejudge(first, ONE)
+    prompts = [request.prompt for request in server.requests]
+    assert sorted(prompts[:2]) == sorted(prompts[2:])
+    assert first.ranking[0].metrics == {"judge": 0.5, "exact_match": 0.5}
+    assert rc.check(again, policy(maximum_regressed_items=0), baseline=first).status == "pass"
 
 
 def test_scoring_offline_names_the_command_to_use():

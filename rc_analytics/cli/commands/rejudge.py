@@ -5,12 +5,12 @@ from typing import Any
 import click
 from click import option
 
+from rc_analytics.cli.commands.eval import report_error as report_error  # a stop is exit 2
 from rc_analytics.cli.commands.score import show_ranking
-from rc_analytics.cli.console import format_option, say, working
+from rc_analytics.cli.console import format_option, working
 from rc_analytics.documents import decode, read_bytes
 from rc_analytics.errors import InputError
 from rc_analytics.files import local_path, refuse_overlap
-from rc_analytics.render.document import visible
 
 
 @click.command("rejudge")
@@ -48,7 +48,6 @@ def command(style: str, rubric_file: str | None, **options: Any) -> int:
       rca rejudge run --judge openai:gpt-4o --rubric "The summary invents no fact." --out judged
     """
     from rc_analytics.runner.rejudge import rejudge
-    from rc_analytics.runner.scheduler import RunStoppedError
 
     if rubric_file is not None:
         if options["rubric"] is not None:
@@ -57,11 +56,7 @@ def command(style: str, rubric_file: str | None, **options: Any) -> int:
         refuse_overlap([options["out"]], [path])
         options["rubric"] = decode(read_bytes(path), path).replace("\r\n", "\n")
     options["columns"] = options["columns"] or None
-    try:
-        with working("Judging"):
-            evidence = rejudge(**options)
-    except RunStoppedError as stop:
-        say(visible(f"stopped: {stop} The same command resumes."), to_stderr=True)
-        return 2
+    with working("Judging"):
+        evidence = rejudge(**options)
     show_ranking(evidence, style, {"save": options["save"], "evidence": options["out"]})
     return 0 if any(standing.n_graded for standing in evidence.ranking) else 2
