@@ -9,7 +9,7 @@ import polars as pl
 
 from rc_analytics.engines import exact_sum, settled, significant
 from rc_analytics.evidence.manifest import Manifest, Objective, metric_columns
-from rc_analytics.evidence.measures import ANSWERED, Spend, percentile
+from rc_analytics.evidence.measures import ANSWERED, Spend, answer_latencies, percentile
 from rc_analytics.metrics.corpus import corpus_figures
 from rc_analytics.metrics.metric import LEFT_OUT, MISSED
 from rc_analytics.statistics.intervals import Mean
@@ -71,17 +71,15 @@ def rank(
     scores: pl.LazyFrame, receipts: pl.LazyFrame, labels: Mapping[str, str], manifest: Manifest
 ) -> list[Standing]:
     columns = metric_columns(manifest.metrics)
-    answers = receipts.filter(ANSWERED)
-    *tallies, kinds, spends, latencies = pl.collect_all(
+    *tallies, kinds, spends = pl.collect_all(
         [
             *(_tally(scores, column) for column in columns),
             scores.drop_nulls("failure_kind").group_by("candidate_id", "failure_kind").len(),
             receipts.group_by("candidate_id").agg(**Spend.aggregates()),
-            answers.group_by("candidate_id").agg("latency_ms"),
         ],
         engine="streaming",
     )
-    timed = dict(zip(latencies["candidate_id"], latencies["latency_ms"], strict=True))
+    timed = answer_latencies(receipts, list(labels))
     pooled = {
         name: figure.by(receipts, "candidate_id")
         for name, figure in corpus_figures(columns).items()
