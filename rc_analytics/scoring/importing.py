@@ -87,7 +87,8 @@ def _files(path: Path, tool: Tool) -> list[Path]:
 
 def _name_by_content(items: Sequence[Source]) -> str:
     """A task with no name is known by its ids, inputs and references, in whatever order."""
-    rows, digests = Rows(items, ITEMS), []
+    rows = Rows(items, ITEMS)
+    digests: list[str] = []
     for batch in rows:
         batch = with_references(batch, rows)
         listed = pl.col(REFERENCES) if REFERENCES in batch else pl.concat_list("reference")

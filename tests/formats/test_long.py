@@ -67,3 +67,17 @@ def test_it_equals_the_two_tables_that_it_joins():
 def test_errors_name_the_line(here, content, words):
     with pytest.raises(rc.InputError, match=words):
         scored(write(f"item_id,reference,candidate_id,output\n{content}"))
+
+
+@pytest.mark.parametrize(
+    ("header", "arguments"),
+    [
+        ("item_id,reference,candidate_id,output", "t.csv"),
+        ("item_id,reference,candidate_id,output", "--items t.csv --outputs t.csv"),
+        ("id,reference,model,reply", "t.csv --candidate-col model --output-col reply"),
+    ],
+)
+def test_from_the_command_line(rca, here, header, arguments):
+    write(f"{header}\n1,a,old,a\n1,a,new,b\n")
+    candidates = rca("score", *arguments.split(), "--format", "json").json["candidates"]
+    assert {one["id"]: one["mean_quality"] for one in candidates} == {"old": 1, "new": 0}

@@ -182,6 +182,7 @@ def _log(path: Path, header: _Header, samples: Iterable[tuple[str, _Sample]]) ->
     log = Log(path, task=spec.task)
     log.candidates[spec.model] = _configuration(header, log)
     for place, sample in samples:
+        sample.metadata = log.secrets.masked(sample.metadata or {})
         log.add(_sample(sample, spec.model, place))
     if lead := results.headline:
         names = (f"{lead.scorer}.{lead.score}", lead.scorer)

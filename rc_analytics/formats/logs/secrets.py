@@ -18,7 +18,8 @@ _TEXT_SETTINGS = re.compile(
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(
-    r"(?i)api.?key|secret|passw|authorization|credential|cookie|(?<![a-z])token$|(?-i:Token)$"
+    r"(?i)api.?key|secret|passw|authorization|credential|cookie|(?<![a-z])token$"
+    r"|(?-i:Token|_KEY)$"
 )
 _ADDRESS = r"[a-z][a-z0-9+.-]{1,20}://[^\s\"'<>]+"
 _TELLTALE = re.compile(
@@ -40,7 +41,7 @@ class Secrets:
         """The settings that can be declared."""
         kept = {}
         for key, value in settings.items():
-            if is_private(key) or _SECRET_NAME.search(key) or key == "port":
+            if is_private(key) or _SECRET_NAME.search(key) or key in ("port", "env", "key"):
                 self.learn(value, key)
                 continue
             value = self._sifted(value, with_text or bool(_TEXT_SETTINGS.fullmatch(key)))
@@ -49,10 +50,16 @@ class Secrets:
         return kept
 
     def masked(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """A case's variables, less the value of any that is named as a credential."""
+        """A case's variables, less each value, at any depth, that is named as a credential."""
+
+        def within(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(within, value))
+            return self.masked(value) if isinstance(value, dict) else value
+
         names = set(filter(_SECRET_NAME.search, variables))
         self.learn([variables[name] for name in names])
-        return {name: HIDDEN if name in names else value for name, value in variables.items()}
+        return {name: HIDDEN if name in names else within(own) for name, own in variables.items()}
 
     def learn(self, private: Any, name: str = "") -> None:
         """Remember each text in a value that is left out, and which of them are credentials."""
