@@ -44,7 +44,6 @@ _PRIMOCK_CREDIT = (
 _MMLU_PRO_CREDIT = "MMLU-Pro is by Wang and others of TIGER-Lab, under the MIT licence."
 _TRANSCRIBERS = (
     ("transcribe-standard", "aws_transcribe", "transcribe-standard", "AWS Transcribe"),
-    ("transcribe-medical", "aws_transcribe", "transcribe-medical", "AWS Transcribe Medical"),
     ("nova-2-medical", "deepgram", "nova-2-medical", "Deepgram Nova-2 Medical"),
     ("nova-3-medical", "deepgram", "nova-3-medical", "Deepgram Nova-3 Medical"),
     ("whisper-1", "whisper", "whisper-1", "OpenAI Whisper"),

@@ -204,8 +204,20 @@ def _read(table: Rows, selection: Selection) -> tuple[pl.DataFrame, list[str]]:
         more = "; …" * (len(empty) > _PLACES_SHOWN)
         notes.append(f"Rows left out for having no input: {len(empty):,} ({places}{more}).")
     own = user_columns(items.columns)
+    if raw := {name: header for name, header in own.items() if _holds_bytes(items.schema[name])}:
+        notes.append(f"Columns left out, since JSON cannot hold bytes: {listing(raw.values())}.")
+        items = items.drop(raw)
+        own = user_columns(items.columns)
     names = set_aside(own.values(), ["id", "payload"], "item_")
     return items.drop(ROW).rename({old: names[header] for old, header in own.items()}), notes
+
+
+def _holds_bytes(dtype: object) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(_holds_bytes(member.dtype) for member in dtype.fields)
+    return (
+        _holds_bytes(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype == pl.Binary
+    )
 
 
 def _naming(what: str, names: list[str]) -> str:

@@ -182,6 +182,12 @@ def test_any_text_survives():
     check()
 
 
+def test_a_column_of_images_is_left_out_by_name():
+    table = pl.DataFrame({"input": ["hi"], "images": [[{"bytes": b"\xff"}]], "size": [1]})
+    assert "bytes: 'images'" in build_dataset("out.json", table, task="qa").notes[0]
+    assert json.loads(Path("out.json").read_bytes())["dataset"][0]["size"] == 1
+
+
 def test_a_table_of_many_batches(build):
     assert build(table="input\n" + "hi\n" * 25_000).ids == [f"item-{n}" for n in range(25_000)]
 
