@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from rc_analytics.documents import parse_object
@@ -106,21 +105,17 @@ class Evaluation:
         """Counts the calls while `run` makes them."""
 
     def run(self) -> Evidence:
-        try:
-            store, providers = Store(), self._open_providers()
-            panel = self.plan.panel
-            judging = Judging(panel, self.plan.credentials, self._limits) if panel else None
-            self._check_destinations(store)
-            self._check_cap()
-            modes = {k: v for k, v in self._options.items() if k in _JOURNAL_MODES}
-            with Journal(self._journal_folder(store), **modes) as journal:  # type: ignore[arg-type]
-                scheduler = Scheduler(journal, self._limits, self.prices)
-                self.tally = scheduler.tally
-                evidence = self._call_and_score(providers, judging, scheduler)
-                journal.finish()
-            return evidence
-        finally:
-            folders.discard(self.plan.rehearsal.folder)
+        store, providers = Store(), self._open_providers()
+        panel = self.plan.panel
+        judging = Judging(panel, self.plan.credentials, self._limits) if panel else None
+        self._check_destinations(store)
+        self._check_cap()
+        with self._journal(store) as journal:
+            scheduler = Scheduler(journal, self._limits, self.prices)
+            self.tally = scheduler.tally
+            evidence = self._call_and_score(providers, judging, scheduler)
+            journal.finish()
+        return evidence
 
     def progress(self) -> str:
         """For a run that ended early."""
@@ -187,9 +182,9 @@ class Evaluation:
         folder = options.get("evidence")
         documents = [options.get("evidence_json"), options.get("report_json")]
         prices = options.get("prices")
-        read = [plan.file.path, *(source.path for source in plan.sources), store.folder]
+        read = [*plan.paths, store.folder]
         read += [local_path(prices)] if prices and not isinstance(prices, Mapping) else []
-        refuse_overlap([folder, *documents], filter(None, read))
+        refuse_overlap([folder, *documents], read)
         if folder is not None:
             folders.replaceable_parts(local_path(folder))
             folders.discard(folders.new_draft(local_path(folder)))
@@ -208,14 +203,16 @@ class Evaluation:
             problem = f"there is no price for {listing(unpriced)}, so no cap can be kept"
             raise InputError("--max-cost", problem, "give one with --prices", "unknown_price")
 
-    def _journal_folder(self, store: Store) -> Path:
-        path = self.plan.file.path
+    def _journal(self, store: Store) -> Journal:
+        path, options = self.plan.file.path, self._options
         name = self.plan.experiment.experiment_id or (str(path.resolve()) if path else "unnamed")
         readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[-40:].strip("-")
-        return store.subfolder("journals") / f"{readable}-{call_key(name)[:8]}".lstrip("-")
-
-
-_JOURNAL_MODES = ("resume", "reuse", "retry_errors")
+        return Journal(
+            store.subfolder("journals") / f"{readable}-{call_key(name)[:8]}".lstrip("-"),
+            resume=options.get("resume", True),
+            reuse=options.get("reuse", False),
+            retry_errors=options.get("retry_errors", False),
+        )
 
 
 class _OnlyTryingError(Exception):

@@ -24,6 +24,8 @@ LOCK_WAIT_SECONDS = 3.0
 
 _OPEN, _FINISHED = "open.jsonl", "finished-{}.jsonl"
 _OFFSET_BITS = 48
+_SETTLED = "settled"
+"""The key of a line that says: what stands above counts against no later run's cap."""
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -109,6 +111,7 @@ class Journal:
         if finished and others:
             with replacing(self.folder / _OPEN) as draft, draft.open("wb") as kept:
                 kept.writelines(_line(finished, offset) for offset in sorted(others))
+                kept.write(msgspec.json.encode(Result(_SETTLED)) + b"\n")
 
     def close(self) -> None:
         with writing(self.folder), self._files:
@@ -132,14 +135,17 @@ class Journal:
 
     def _index(self, path: Path, *, with_errors: bool) -> None:
         self._paths.append(path)
+        is_open = path.name == _OPEN
         for offset, result in _results(path):
-            if not (result.reply or with_errors):
+            if result.key == _SETTLED:
+                self.spent_usd = 0.0
+            elif result.reply or with_errors:
+                self._places[result.key] = self._place(offset)
+                if is_open:
+                    self._unclaimed.add(result.key)
+                    self.spent_usd += result.cost_usd or 0
+            else:
                 self._places.pop(result.key, None)  # an older reply does not mend a later failure
-                continue
-            self._places[result.key] = self._place(offset)
-            if path.name == _OPEN:
-                self._unclaimed.add(result.key)
-                self.spent_usd += result.cost_usd or 0
 
     def _place(self, offset: int) -> int:
         return (len(self._paths) - 1) << _OFFSET_BITS | offset

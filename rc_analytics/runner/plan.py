@@ -1,6 +1,7 @@
 """An experiment, checked against its items: every call that it will make, and none made yet."""
 
 import math
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from rc_analytics.configuration import Configuration
 from rc_analytics.documents import convert
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
-from rc_analytics.evidence.folder import as_text
+from rc_analytics.evidence.folder import as_text, discard
 from rc_analytics.evidence.manifest import Settings
 from rc_analytics.formats.tabular import Tabular, several
 from rc_analytics.formats.wide import output_column, wide_submission
@@ -109,6 +110,7 @@ class Plan:
         self.credentials = Credentials()
         self.sources = item_sources(file, dataset)
         self.rehearsal = self._rehearse(scorers)
+        weakref.finalize(self, discard, self.rehearsal.folder)
         self.steps = [list(self._stages(*numbered)) for numbered in enumerate(experiment.steps)]
         self.routes = self._routes()
         self.reference_candidate = self._reference_candidate(scorers)
@@ -127,6 +129,14 @@ class Plan:
     @property
     def receipt_count(self) -> int:
         return math.prod(map(len, self.steps)) * self.passes * self.rehearsal.item_count
+
+    @property
+    def paths(self) -> list[Path]:
+        """What the run reads, and so must not write over."""
+        read = [self.file.path, *(source.path for source in self.sources)]
+        if self.steps[0][0].hears_audio:
+            read += map(Path, self.rehearsal.items.select(AUDIO).collect()[AUDIO])
+        return list(filter(None, read))
 
     def calls_of(self, stage: Stage) -> int:
         """One for each item and pass, and for each way through the steps before."""

@@ -191,6 +191,7 @@ class Scheduler:
     ) -> Result:
         name, model = provider.settings.provider, provider.settings.model
         cost = self.prices.price(name, model, reply.usage)
+        reply = msgspec.structs.replace(reply, text=_storable(reply.text))
         result = Result(key, reply, cost_usd=cost, latency_ms=latency_ms, attempts=attempts)
         self.journal.add(result)
         self._budget.learn(provider, cost)
@@ -201,7 +202,7 @@ class Scheduler:
         return result
 
     def _failed(self, key: str, name: str, error: CallError, attempts: int) -> Result:
-        result = Result(key, error=str(error), error_kind=error.kind, attempts=attempts)
+        result = Result(key, error=_storable(str(error)), error_kind=error.kind, attempts=attempts)
         self.journal.add(result)
         self._unreachable[name] += error.kind == "connection"
         if self._unreachable[name] >= MAX_UNREACHABLE:
@@ -271,6 +272,11 @@ def _wait(outcome: Future[T], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not outcome.done() and time.monotonic() < deadline:
         wait([outcome], 0.02)
+
+
+def _storable(text: str) -> str:
+    """Half of a character, as when an emoji is cut in two, would stop every attempt to resume."""
+    return text.encode(errors="replace").decode()
 
 
 def _stop(provider: str, kind: str, problem: str, fix: str) -> RunStoppedError:

@@ -147,6 +147,13 @@ def test_a_cap_holds_at_any_concurrency_and_over_all_sittings(rca, serve):
     assert (rca(*line, 30 * CALL_USD).code, len(server.requests)) == (0, 30)
 
 
+def test_an_abandoned_run_counts_against_no_cap_once_another_has_finished(serve):
+    stopped_after(serve(), 2, experiment())
+    other = experiment(candidate("b", prompt="B"), items=2)
+    evaluate(other)
+    assert evaluate(other, max_cost=2 * CALL_USD).receipt_count == 2
+
+
 def test_a_reply_with_no_usage_stops_a_capped_run(serve):
     server = serve([chat("x", usage=None)])
     with pytest.raises(RunStoppedError, match="no cap can be kept"):

@@ -115,3 +115,9 @@ def test_large_outputs_are_written_as_they_finish_and_never_all_held(here):
     assert sizes[-1] > 399 * 200_000
     assert evidence.ranking[0].n_graded == 400
     assert peak < 400 * 200_000 / 4
+
+
+def test_half_a_character_in_a_reply_does_not_stop_the_run(here):
+    document = experiment(candidate("a", provider="python"), items=1)
+    evidence = evaluate(document, functions={"a": lambda _: "cut \ud83d"})
+    assert evidence.receipts.collect()["output"][0].startswith("cut ")

@@ -9,6 +9,7 @@ from rc_analytics.cli import console
 from rc_analytics.cli.commands.score import Sectioned, under
 from rc_analytics.cli.console import format_option, say, show, working
 from rc_analytics.errors import InputError, RcaError, quoted
+from rc_analytics.files import refuse_overlap
 from rc_analytics.render import figures
 from rc_analytics.render.document import Paragraph, to_json, visible
 
@@ -30,7 +31,7 @@ _what, _calls, _resuming, _results = map(under, ("Experiment", "Calls", "Resumin
 @_what("--repeat", "N", "Passes over the items, to measure stability.", type=int)
 @_what("--judge judges", "PROVIDER:MODEL", "For the judge metric. Repeat it.", multiple=True)
 @_what("--function functions", "ID=FILE.py:NAME", "The code of a python candidate.", multiple=True)
-@_calls("--dry-run", None, "Check everything, and estimate calls and cost.", is_flag=True)
+@_calls("--dry-run", None, "Only estimate the calls and their cost.", is_flag=True)
 @_calls("--max-cost", "USD", "Stop, resumably, before spending more.", type=float)
 @_calls("--prices", "FILE", "Your own prices, for models that we have none for.")
 @_calls("--concurrency", "N", "Calls at once (default 8).", type=int)
@@ -115,10 +116,11 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags as `evaluate` takes them, with the code that they name loaded."""
     options = {name: value for name, value in flags.items() if value not in (None, ())}
     options["resume"] = not options.pop("no_resume")
+    written = [flags[name] for name in _WRITTEN]
     if "metric" in options:
         from rc_analytics.metrics.command_line import resolve
 
-        options["metric"] = resolve(options["metric"], [flags[name] for name in _WRITTEN])
+        options["metric"] = resolve(options["metric"], written)
     if "functions" in options:
         from rc_analytics.runner.providers.function import load_function
 
@@ -126,6 +128,7 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
         for text in (name for name, code in pairs if not code):
             problem = f"{quoted(text)} names no candidate"
             raise InputError("--function", problem, "write ID=FILE.py:NAME or ID=MODULE:NAME")
+        refuse_overlap(written, [code.rpartition(":")[0] for _, code in pairs if ".py:" in code])
         options["functions"] = {name: load_function(code) for name, code in pairs}
     return options
 
