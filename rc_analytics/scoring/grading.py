@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import cache, partial
 
-import msgspec
 import polars as pl
 
 from rc_analytics.engines import PLACES, distinct_rows, exact_sum, in_parallel
@@ -82,8 +81,7 @@ def _outcomes(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame
     answers = cache(partial(_answers, rows))  # metrics share their rules
     columns: list[pl.Series] = []
     for column, scorer in scorers.items():
-        wants_answer = bool(scorer.metric and scorer.metric.wants_answer)
-        found = answers(scorer.extract, scorer.extract_reference, wants_answer)
+        found = answers(scorer.extract, scorer.extract_reference)
         grades = _grades(rows, found, scorer)
         if scorer.extract:
             grades = grades.with_columns(answer=found["output"])
@@ -110,39 +108,16 @@ def _answers(
     rows: pl.DataFrame,
     from_output: Extractor | None,
     from_reference: Extractor | None,
-    wants_answer: bool,
 ) -> pl.DataFrame:
     """The rows, with the answer found in each text in place of the text."""
     if from_output:
         rows = rows.with_columns(output=from_output(_OUTPUT))
-    if wants_answer:
-        rows = _with_listed_answers(rows)
     if from_reference and REFERENCES in rows.columns:
         listed = _references(rows).list.eval(from_reference(pl.element())).list.drop_nulls()
         return rows.with_columns(references=listed).with_columns(
             reference=pl.col(REFERENCES).list.first()
         )
     return rows.with_columns(reference=from_reference(_REFERENCE)) if from_reference else rows
-
-
-def _with_listed_answers(rows: pl.DataFrame) -> pl.DataFrame:
-    """A reference that is a JSON list of texts gives several, unless the output has a list too."""
-    if not rows["reference"].str.starts_with("[").any():
-        return rows
-    is_listed = (
-        _REFERENCE.str.contains(r'^\[\s*"')
-        & ~_OUTPUT.str.contains("[", literal=True).fill_null(False)
-        & (_references(rows).list.len() == 1)
-    )
-    listed = pl.when(is_listed).then(_REFERENCE).map_elements(_texts_in, pl.List(pl.String))
-    return rows.with_columns(references=pl.coalesce(listed, _references(rows)))
-
-
-def _texts_in(listed: str) -> list[str] | None:
-    try:
-        return [text for text in msgspec.json.decode(listed, type=list[str]) if text] or None
-    except msgspec.DecodeError:
-        return None
 
 
 def _references(rows: pl.DataFrame) -> pl.Expr:

@@ -22,7 +22,11 @@ from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.grading import average_passes, grade
 from rc_analytics.scoring.matching import Matcher
 from rc_analytics.scoring.partitions import partitions
-from rc_analytics.scoring.references import with_references
+from rc_analytics.scoring.references import (
+    first_listed_reference,
+    refuse_list_against_texts,
+    with_references,
+)
 from rc_analytics.scoring.roster import Roster
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
 from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, REFERENCES, free_names, spelling
@@ -83,6 +87,11 @@ class _Run:
         self._item_names: dict[str, str] = {}
         self._output_names: dict[str, str] = {}
         self._types: dict[str, pl.DataType] = {}
+        # A request's references, like stored ones, are texts by definition.
+        self._wants_answers = not any(source.exact_ids for source in submission.items) and any(
+            s.metric and s.metric.wants_answer and "reference" in s.columns for s in scorers
+        )
+        self._listed_row: int | None = None
         self._has_references = False
         self._item_count = 0
         self._folder, self._scratch = folder, scratch
@@ -104,6 +113,11 @@ class _Run:
         read += [REFERENCES] * self._has_references
         identity = tuple(sorted({*self._settings.identity_columns, *read}))
         tables = Tables(*(table.finish() for table in (items, candidates, receipts, scores)))
+        if (row := self._listed_row) is not None:
+            written = [self._folder / part.file for part in tables.receipts]
+            refuse_list_against_texts(
+                pl.scan_parquet(written, glob=False), lambda: self._items.locate(row)
+            )
         return Manifest(
             **{**msgspec.structs.asdict(self._settings), "identity_columns": identity},
             metrics=self._signatures,
@@ -148,8 +162,9 @@ class _Run:
         given = [*self._item_names.values(), *self._output_names.values()]
         for scorer in self._scorers.values():
             for name in awaited.intersection(scorer.columns).difference(given):
-                problem = f"it reads the column {quoted(name)}, which is not among {listing(given)}"
-                raise InputError(f"metric {scorer.signature.name}", problem, "add that column")
+                problem = f"it reads the column {quoted(name)}, and there is none"
+                fix = "add it" + f", or name one of {listing(given)}" * bool(given)
+                raise InputError(f"metric {scorer.signature.name}", problem, fix)
         self._types = dict.fromkeys(awaited, pl.String()) | self._types
         yield from held
 
@@ -167,6 +182,8 @@ class _Run:
         return rows.rename(named, strict=False) if named else rows
 
     def _check_references(self, items: pl.DataFrame) -> None:
+        if self._wants_answers and self._listed_row is None:
+            self._listed_row = first_listed_reference(items)
         for scorer in self._scorers.values():
             if rule := scorer.metric and scorer.metric.references:
                 for row in items.filter(~rule.accepts(pl.col("reference")))[ROW].head(1):

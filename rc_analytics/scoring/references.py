@@ -1,5 +1,7 @@
 """Items with several acceptable references."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from rc_analytics.errors import InputError
@@ -29,3 +31,23 @@ def with_references(items: pl.DataFrame, rows: Rows) -> pl.DataFrame:
     return items.drop(given).with_columns(
         references.alias(REFERENCES), reference=references.list.first()
     )
+
+
+def first_listed_reference(items: pl.DataFrame) -> int | None:
+    """The row of the first item whose one `reference` is a JSON list of texts."""
+    bracketed = items["reference"].str.starts_with("[")
+    if not bracketed.any():
+        return None
+    listed = items.filter(bracketed).filter(pl.col("reference").str.contains(r'^\[\s*"'))
+    return next(iter(listed[ROW]), None)
+
+
+def refuse_list_against_texts(outputs: pl.LazyFrame, place: Callable[[], str]) -> None:
+    """A list that no output answers with a list means "any of" or "all of". We do not guess."""
+    lists = outputs.filter(pl.col("output").str.contains("[", literal=True)).select("output")
+    if lists.head(1).collect().is_empty():
+        fix = (
+            "if any member will do, call the column references (or give --column references=NAME); "
+            "if all are needed, use --metric set_f1"
+        )
+        raise InputError(place(), "the reference is a list, and no output is one", fix)

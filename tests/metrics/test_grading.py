@@ -161,9 +161,6 @@ def test_a_supplied_value_that_is_no_score_is_invalid(value):
 @pytest.mark.parametrize(
     ("metric", "output", "reference", "expected"),
     **table(
-        any_member_will_do=("exact_match", "NYC", '["New York", "NYC"]', 1),
-        the_best_counts=("token_f1", "York", '["NYC", "New York"]', 0.6667),
-        all_at_once=("chrf", "NYC", '["New York", "NYC"]', 1),
         a_list_is_held_against_the_whole=("exact_match", '["a", "b"]', '["a", "b"]', 1),
         a_part_of_the_list_is_wrong=("exact_match", '["a"]', '["a", "b"]', 0),
         an_interval_lists_no_answers=("exact_match", "1", "[1, 2]", 0),
@@ -177,10 +174,14 @@ def test_references_as_people_write_them(metric, output, reference, expected):
     assert outcome(metric, output, reference) == expected
 
 
-def test_a_listed_reference_leaves_its_neighbours_alone():
-    pairs = [("b", '["a", "b"]'), ("a", "a"), ("a", None), (None, '["a"]'), ("a", '["a"')]
-    assert scores("exact_match", pairs) == [1, 1, None, None, 0]
-    assert scores({"name": "exact_match", "extract": "x?(.)"}, pairs) == [1, 1, None, None, 0]
+def test_a_list_that_could_mean_any_or_all_is_refused():
+    with pytest.raises(rc.InputError, match=r"row 2: .*references.*set_f1"):
+        scored(["a", '["a", "b"]'], {"m": ["a", "a"]})
+
+
+def test_one_label_does_not_answer_a_list_of_labels():
+    evidence = scored(['["a", "b"]', '["a", "b"]'], {"m": ['["a", "b"]', "a"]})
+    assert evidence.receipts.collect()["quality"].to_list() == [1, 0]
 
 
 @pytest.mark.parametrize("column", ["quality", "judge", "Tone of voice"])
