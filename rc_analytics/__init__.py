@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from rc_analytics.metrics import register_metric as register_metric
     from rc_analytics.metrics.metric import Metric as Metric
     from rc_analytics.render.html import report_html as report_html
+    from rc_analytics.runner.datasets import build_dataset as build_dataset
     from rc_analytics.runner.estimate import estimate as estimate
     from rc_analytics.runner.evaluate import evaluate as evaluate
+    from rc_analytics.runner.matrix import matrix_plan as matrix_plan
     from rc_analytics.runner.rejudge import rejudge as rejudge
     from rc_analytics.runner.scheduler import RunStoppedError as RunStoppedError
     from rc_analytics.scoring.importing import import_log as import_log
@@ -48,6 +50,7 @@ _HOMES = {
     "RunStoppedError": "runner.scheduler",
     "Store": "evidence.store",
     "WriteError": "errors",
+    "build_dataset": "runner.datasets",
     "calibrate": "analysis.calibration",
     "check": "gate.check",
     "compare": "analysis.compare",
@@ -56,6 +59,7 @@ _HOMES = {
     "export": "analysis.export",
     "import_log": "scoring.importing",
     "load": "scoring.loading",
+    "matrix_plan": "runner.matrix",
     "query": "analysis.query",
     "register_metric": "metrics",
     "rejudge": "runner.rejudge",
