@@ -12,7 +12,7 @@ from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.runner.items import DURATION
 from rc_analytics.runner.journal import Result
-from rc_analytics.runner.plan import REPEAT, Case, Plan, Route, Stage
+from rc_analytics.runner.plan import CALL_COLUMNS, REPEAT, Case, Plan, Route, Stage
 from rc_analytics.runner.providers import Provider
 from rc_analytics.runner.scheduler import Scheduler
 from rc_analytics.tables import OUTPUTS
@@ -20,16 +20,7 @@ from rc_analytics.tables import OUTPUTS
 _BATCH_BYTES = 8 << 20
 _ROW_BYTES = 1_000
 
-_COLUMNS = {
-    **{name: kind for name, kind in OUTPUTS.schema.items() if name != "candidate_label"},
-    "input_tokens": pl.Int64(),
-    "output_tokens": pl.Int64(),
-    "attempts": pl.Int64(),
-    "error_kind": pl.String(),
-    "truncated": pl.Boolean(),
-    "refused": pl.Boolean(),
-    "reused": pl.Boolean(),
-}
+_COLUMNS = {name: kind for name, kind in OUTPUTS.schema.items() if name != "candidate_label"}
 
 
 class Execution:
@@ -69,7 +60,8 @@ class Execution:
 
     def _outputs(self) -> Iterator[pl.DataFrame]:
         plan = self._plan
-        schema = _COLUMNS | {_output_of(stages[0]): pl.String() for stages in plan.steps[:-1]}
+        schema = _COLUMNS | CALL_COLUMNS
+        schema |= {_output_of(stages[0]): pl.String() for stages in plan.steps[:-1]}
         if plan.steps[0][0].hears_audio:
             schema["audio_seconds"] = pl.Float64()
         rows: list[dict[str, Any]] = []

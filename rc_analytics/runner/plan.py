@@ -4,7 +4,7 @@ import math
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
 from rc_analytics.evidence.folder import as_text, discard
 from rc_analytics.evidence.manifest import Settings
+from rc_analytics.formats.columns import set_aside
 from rc_analytics.formats.tabular import Tabular, several
 from rc_analytics.formats.wide import output_column, wide_submission
 from rc_analytics.metrics import MetricChoice, as_options, choose
@@ -46,6 +47,17 @@ Case = dict[str, Any]
 
 REPEAT = f"{INTERNAL}repeat"
 _JOIN = "+"
+
+CALL_COLUMNS = {
+    "input_tokens": pl.Int64(),
+    "output_tokens": pl.Int64(),
+    "attempts": pl.Int64(),
+    "error_kind": pl.String(),
+    "truncated": pl.Boolean(),
+    "refused": pl.Boolean(),
+    "reused": pl.Boolean(),
+}
+"""What a run adds to each receipt."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,11 +216,17 @@ class Plan:
 
     def _rehearse(self, scorers: Sequence[Scorer]) -> Evidence:
         """The items, through the real scorer with no outputs. The run reads only this copy."""
-        nothing = pl.lit(None, pl.String).alias(output_column(0))
-        wide = [
-            changed(source, lambda rows, _: rows.with_columns(nothing)) for source in self.sources
-        ]
-        return build_evidence(wide_submission(wide, ["rehearsal"]), scorers)
+
+        def as_wide(rows: pl.DataFrame, _: int) -> pl.DataFrame:
+            rows = rows.rename(set_aside(rows.columns, CALL_COLUMNS, "item_"))
+            return rows.with_columns(pl.lit(None, pl.String).alias(output_column(0)))
+
+        def as_calls(rows: pl.DataFrame, _: int) -> pl.DataFrame:
+            return rows.hstack(pl.DataFrame(schema=CALL_COLUMNS).clear(rows.height))
+
+        wide = wide_submission([changed(source, as_wide) for source in self.sources], ["rehearsal"])
+        outputs = [changed(source, as_calls) for source in wide.outputs]
+        return build_evidence(replace(wide, outputs=outputs), scorers)
 
     def _stages(self, number: int, step: Step) -> Iterator[Stage]:
         is_chained = number > 0 and step.input_binding != "dataset"

@@ -107,6 +107,16 @@ def test_a_column_that_a_prompt_reads_is_part_of_the_item(serve):
     assert evidence.manifest.identity_columns == ("lang",)
 
 
+def test_what_a_call_used_keeps_its_name_and_can_be_scored(rca, serve):
+    server = serve()
+    Path("mine.py").write_text("def brief(output_tokens):\n    return output_tokens / 10\n")
+    dataset = [{"input": "q", "refused": "no"}]
+    document = saved(experiment(candidate("a", prompt="{{refused}}"), dataset=dataset))
+    assert rca("eval", document, "--metric", "mine.py:brief").code == 0
+    assert receipts(rc.load("latest"), "quality", "refused") == [(0.5, False)]
+    assert prompts(server) == ["no\n\nq"]
+
+
 def rows(*ids, **fields):
     return [{"id": name, "payload": {"text": "q"}, "reference": "r"} | fields for name in ids]
 
