@@ -161,7 +161,8 @@ def queries(bench):
     labels, objects = bench.workload("classify"), bench.workload("extract")
     for workload in (labels, objects):
         run(bench.score(workload))
-    for name in sorted(path.stem for path in QUERIES.glob("*.sql")):
+    names = {path.stem for path in QUERIES.glob("*.sql")} - {"trend"}  # that reads no receipts
+    for name in sorted(names):
         workload = objects if name == "json_fields" else labels
         flags = (f"--param={parameter}" for parameter in PARAMETERS.get(name, ()))
         ours = bench.rca(workload, "sql", name, "evidence", *flags)
