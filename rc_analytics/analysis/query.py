@@ -34,7 +34,7 @@ def query(
     """
     source = Store() if evidence is None else evidence
     runs = source if isinstance(source, Store) else open_runs(source)
-    with _asking(runs, sql, parameters, confined=confined) as (database, values):
+    with asking(runs, sql, parameters, confined=confined) as (database, values):
         return database.frame(sql, values, max_rows)
 
 
@@ -43,18 +43,19 @@ def spooled(
     sql: str, runs: Mapping[str, Evidence] | Store, parameters: Mapping[str, Any] | None = None
 ) -> Iterator[pl.LazyFrame]:
     """A result that may not fit in memory. It can be read until the block ends."""
-    with _asking(runs, sql, parameters) as (database, values):
+    with asking(runs, sql, parameters) as (database, values):
         yield database.spooled(sql, values)
 
 
 @contextmanager
-def _asking(
+def asking(
     runs: Mapping[str, Evidence] | Store,
     sql: str,
     parameters: Mapping[str, Any] | None,
     *,
     confined: bool = False,
 ) -> Iterator[tuple[Session, dict[str, Any]]]:
+    """A session for `sql`, and the values of its parameters."""
     if isinstance(runs, Store):
         with querying_store(runs, sql, parameters, confined=confined) as asked:
             yield asked

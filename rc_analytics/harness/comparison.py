@@ -29,8 +29,8 @@ class Comparison:
     base: Run
     head: Run
     allow_corpus_drift: bool
-    shared: int
-    """How many cases both runs have."""
+    shared: pl.Series = field(repr=False)
+    """The ids of the cases that both runs have."""
     cases: pl.DataFrame = field(repr=False)
     """The cases that changed: `case_id`, `base`, `head` and `change`."""
     checks: pl.DataFrame = field(repr=False)
@@ -52,7 +52,7 @@ class Comparison:
         """Why these runs do not compare, as a reason code."""
         if self.drift and not self.allow_corpus_drift:
             return "corpus_drift"
-        if not self.shared:
+        if self.shared.is_empty():
             return "no_shared_cases"
         if not (self.measured_checks or self.graded.n or self.concerned("regressed").len()):
             return "no_measurements"
@@ -109,7 +109,7 @@ class Comparison:
             "corpus": versions | {"drift": self.drift},
             "cases": lists(self.cases)
             | {
-                "unchanged": self.shared - self.cases.height,
+                "unchanged": self.shared.len() - self.cases.height,
                 "only_in_base": self.only_in_base.to_list(),
                 "only_in_head": self.only_in_head.to_list(),
             },
@@ -160,7 +160,7 @@ def compare_runs(base: Run, head: Run, *, allow_corpus_drift: bool) -> Compariso
         base,
         head,
         allow_corpus_drift,
-        shared=shared.height,
+        shared=shared["case_id"],
         cases=shared.select("case_id", "base", "head", change=_case_change())
         .drop_nulls("change")
         .sort("case_id"),

@@ -144,7 +144,7 @@ def _required_checks(rule_id: str, rule: RequiredChecks, run: Run) -> Verdict:
 def no_regression(rule: NoRegression, comparison: Comparison) -> Verdict:
     rule_id, lost = "no_regression", comparison.concerned("inconclusive")
     if comparison.refusal == "no_measurements":
-        return _against(rule_id, "indeterminate", comparison.refusal, lost)
+        return _against(rule_id, "indeterminate", comparison.refusal, comparison.shared)
     if comparison.refusal:
         return Verdict(id=rule_id, status="indeterminate", reason=comparison.refusal)
     if (regressed := comparison.concerned("regressed")).len():

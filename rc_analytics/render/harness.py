@@ -99,7 +99,7 @@ def comparison_report(comparison: Comparison) -> list[Block]:
     totals = [
         [name, *(f"{(rows['change'] == change).sum():,}" for change in CHANGES), f"{unchanged:,}"]
         for name, rows, unchanged in (
-            ("cases", cases, comparison.shared - cases.height),
+            ("cases", cases, comparison.shared.len() - cases.height),
             ("checks", checks, comparison.unchanged_checks),
         )
     ]
@@ -126,7 +126,10 @@ def comparison_title(comparison: Comparison) -> Pieces:
 def difference_line(comparison: Comparison) -> str:
     if comparison.interval is None:
         return "No case is PASS or FAIL in both runs, so the pass rates do not compare."
-    change, low, high = (f"{100 * n:+.1f}" for n in (comparison.graded.mean, *comparison.interval))
+    change, low, high = (
+        "+" * (share > 0) + figures.plain(100 * share, 2)
+        for share in (comparison.graded.mean, *comparison.interval)
+    )
     return (
         f"On the {figures.counted(int(comparison.graded.n), 'case')} graded in both runs, the pass "
         f"rate moved by {change} points (95% interval {low} to {high})."
@@ -168,12 +171,8 @@ def _rate(rate: Rate) -> list[str]:
 
 
 def _outside_the_rates(counts: dict[str, int]) -> str:
-    if not counts["BLOCKED"] + counts["ERROR"]:
-        return ""
-    return (
-        f"Neither rate counts the {counts['BLOCKED']:,} BLOCKED and {counts['ERROR']:,} ERROR: "
-        "they are not passes, and not failures."
-    )
+    left = " and ".join(f"{counts[one]:,} {one}" for one in ("BLOCKED", "ERROR") if counts[one])
+    return f"Outside both rates, as neither passed nor failed: {left}." if left else ""
 
 
 def _rules(verdicts: Sequence[Verdict]) -> list[Block]:

@@ -2,6 +2,9 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 from click import option
@@ -10,6 +13,9 @@ from rc_analytics.cli.console import say, working
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import local_path, reading, refuse_overlap
 from rc_analytics.render.document import to_json, to_markdown, to_text, visible
+
+if TYPE_CHECKING:
+    from rc_analytics.evidence.session import Session
 
 # The UTF-8 of every control character but tab and the line ends.
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
@@ -41,6 +47,7 @@ def command(
 
     QUERY may also be a .sql file. Several sets of EVIDENCE are stacked under a `run` column.
     With none, it reads the whole run store, and its runs, standings and acceptances too.
+    A folder of harness runs gives cases and checks.
 
     \b
     Examples:
@@ -48,9 +55,7 @@ def command(
       rca sql confusion run --param candidate=v2
       rca sql trend --param experiment=router
     """
-    from rc_analytics.analysis import query as queries
     from rc_analytics.analysis.writers import format_of, write_table, write_text
-    from rc_analytics.evidence.store import Store
     from rc_analytics.render.rows import MAX_ROWS, guard_note, rows_report
 
     if listing:
@@ -63,16 +68,15 @@ def command(
             query = path.read_text("utf-8-sig", "replace")
     parameters = dict(map(_assignment, assignments))
     if not output and style not in ("json", "csv"):
-        with working("Querying"):
-            first = queries.query(query, evidence or None, parameters, max_rows=MAX_ROWS + 1)
+        with working("Querying"), _asking(query, evidence, parameters) as (database, values):
+            first = database.frame(query, values, MAX_ROWS + 1)
         return say((to_markdown if style == "markdown" else to_text)(rows_report(first)))
 
     if output and style not in ("json", "csv"):
         style = format_of(output)
-    runs = queries.open_runs(evidence) if evidence else Store()
-    read = [runs.folder] if isinstance(runs, Store) else [p for r in runs.values() for p in r.paths]
-    refuse_overlap([output], script + read)
-    with queries.spooled(query, runs, parameters) as rows:
+    refuse_overlap([output], script)
+    with _asking(query, evidence, parameters, output) as (database, values):
+        rows = database.spooled(query, values)
         if output:
             guarded = write_table(rows, output, str(style), raw=raw)
             say(visible(f"Wrote {output}."), to_stderr=True)
@@ -80,6 +84,28 @@ def command(
             write = sys.stdout.buffer.write if raw else _print_inert
             guarded = write_text(rows, write, str(style), raw=raw)
     return say(guard_note(guarded), to_stderr=True) if guarded else None
+
+
+@contextmanager
+def _asking(
+    query: str, evidence: tuple[str, ...], parameters: dict[str, str], output: str | None = None
+) -> Iterator[tuple["Session", dict[str, Any]]]:
+    """A session on what was named, none of which `output` may land on, and the query's values."""
+    from rc_analytics.analysis.query import asking, open_runs
+    from rc_analytics.evidence.store import Store
+    from rc_analytics.harness.run import journal_files
+    from rc_analytics.harness.sql import is_runs_folder, journal_session
+
+    if len(evidence) == 1 and is_runs_folder(evidence[0]):
+        refuse_overlap([output], journal_files(evidence[0]))
+        with journal_session(evidence[0]) as database:
+            yield database, parameters
+        return
+    runs = open_runs(evidence) if evidence else Store()
+    read = [runs.folder] if isinstance(runs, Store) else [p for r in runs.values() for p in r.paths]
+    refuse_overlap([output], read)
+    with asking(runs, query, parameters) as asked:
+        yield asked
 
 
 def _assignment(text: str) -> tuple[str, str]:
