@@ -135,7 +135,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme, *pages = (page.resolve() for page in MANUAL)
-    assert not set(pages) - {file for file, _ in links(readme)}
+    listed = {file for file, _ in links(readme)}
+    assert [page.name for page in pages if page not in listed] == []
 
 
 def spellings(command, name):
