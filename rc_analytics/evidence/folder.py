@@ -20,8 +20,7 @@ from rc_analytics.files import reading, writing
 
 PART_BYTES = 32 << 20
 
-# Items are mostly free text, which takes longer to compress than to read and score.
-_COMPRESSION: dict[str, Literal["uncompressed", "snappy"]] = {"items": "uncompressed"}
+_FREE_TEXT_BYTES = 64
 _TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
 
 
@@ -160,10 +159,9 @@ class TableWriter:
 
     def _write(self, number: int, rows: pl.DataFrame) -> Part:
         path = self._folder / f"{self._table}-{number}"
-        compression = _COMPRESSION.get(self._table, "snappy")
         with _private(path) as file:
             try:
-                rows.write_parquet(file, compression=compression, statistics=False)
+                rows.write_parquet(file, compression=_compression(rows), statistics=False)
             except pl.exceptions.ComputeError as error:  # how polars reports a full disk
                 raise OSError(first_line(error).rpartition(": ")[2]) from error
         sha256 = _sha256(path)
@@ -171,6 +169,12 @@ class TableWriter:
         part = Part(f"{self._table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows.height)
         path.rename(self._folder / part.file)
         return part
+
+
+def _compression(rows: pl.DataFrame) -> Literal["snappy", "uncompressed"]:
+    """Free text shrinks little, and takes longer to compress than to read and score."""
+    longest = max(column.estimated_size() for column in rows) / max(rows.height, 1)
+    return "uncompressed" if longest > _FREE_TEXT_BYTES else "snappy"
 
 
 def replaceable_parts(destination: Path) -> list[Part]:
