@@ -4,7 +4,8 @@ polars decodes JSON only to one known shape, and fails a whole column on one bad
 have any shape and are often broken, so each is parsed by msgspec, a batch at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -32,13 +33,16 @@ def f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     return _graded(output, reference, score, usable=pl.col("reference_keys") >= 0)
 
 
-def parse_object(text: str | None) -> Object | None:
-    """The object that `text` is, or None if it is anything else or repeats a key."""
+def parse_object(text: str | None, colons: int | None = None) -> Object | None:
+    """The object that `text` is, or None if it is anything else or repeats a key.
+
+    `colons` is how many the text has, which polars counts faster than Python does.
+    """
     if text is None:
         return None
     try:
         members: Object = _decode(text)
-        is_flat = text.count(":") <= len(members)
+        is_flat = (colons or text.count(":")) <= len(members)
         return members if is_flat or not repeats_a_key(text, members) else None
     except (msgspec.DecodeError, RecursionError):
         return None
@@ -71,15 +75,16 @@ def _graded(output: pl.Expr, reference: pl.Expr, score: pl.Expr, usable: pl.Expr
 
 
 def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
-    order = references.hash().arg_sort()  # so that a reference is parsed once for its candidates
+    def parsed(texts: pl.Series) -> Iterator[Object | None]:
+        colons = texts.str.count_matches(":", literal=True)
+        return map(parse_object, texts.to_list(), colons.to_list())
+
+    # Sorted, so that a reference is parsed once for all of its candidates.
+    order = references.hash().arg_sort()
+    lengths, distinct = references[order].rle().struct.unnest()
+    wanted_each = chain.from_iterable(map(repeat, parsed(distinct), lengths.to_list()))
     counts: list[int | None] = []
-    previous, wanted = None, None
-    for output, reference in zip(
-        outputs[order].to_list(), references[order].to_list(), strict=True
-    ):
-        if reference != previous:
-            previous, wanted = reference, parse_object(reference)
-        got = parse_object(output)
+    for got, wanted in zip(parsed(outputs[order]), wanted_each, strict=True):
         counts += (
             _matches(got, wanted) if got and wanted else 0,
             None if got is None else len(got),
