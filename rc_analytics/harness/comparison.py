@@ -45,7 +45,7 @@ class Comparison:
 
     @property
     def drift(self) -> bool:
-        return len({self.base.corpus_version, self.head.corpus_version} - {None}) > 1
+        return _drifted(self.base, self.head)
 
     @property
     def refusal(self) -> str | None:
@@ -148,8 +148,7 @@ def compare(
 def compare_runs(base: Run, head: Run, *, allow_corpus_drift: bool) -> Comparison:
     before = base.numbered_cases.select("case_id", base_case="case", base="status")
     after = head.numbered_cases.select("case_id", "case", head="status")
-    versions = {base.corpus_version, head.corpus_version} - {None}
-    if len(versions) > 1 and not allow_corpus_drift:  # the same id may be another case
+    if _drifted(base, head) and not allow_corpus_drift:  # the same id may be another case
         before, after = before.clear(), after.clear()
     either = before.join(after, "case_id", "full", coalesce=True)
     shared = either.drop_nulls()
@@ -179,6 +178,10 @@ def compare_runs(base: Run, head: Run, *, allow_corpus_drift: bool) -> Compariso
             ((_BASE != "unmeasured") & (_HEAD != "unmeasured")).sum()
         ).item(),
     )
+
+
+def _drifted(base: Run, head: Run) -> bool:
+    return len({base.corpus_version, head.corpus_version} - {None}) > 1
 
 
 def _paired_checks(base: Run, head: Run, shared: pl.DataFrame) -> pl.DataFrame:

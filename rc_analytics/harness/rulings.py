@@ -42,8 +42,9 @@ class Ruling(msgspec.Struct, frozen=True):
     def signature(self) -> str:
         return f"{self.by} {self.date}" + (f": {self.reason}" if self.reason else "")
 
-    def covers(self, run: str) -> bool:
-        return self.run is None or run in ([self.run] if isinstance(self.run, str) else self.run)
+    @property
+    def runs(self) -> list[str]:
+        return [self.run] if isinstance(self.run, str) else self.run or []
 
 
 def read_rulings(given: GivenRulings) -> list[Ruling]:
@@ -84,7 +85,7 @@ def apply_rulings(journal: Journal, rulings: Sequence[Ruling], run: str) -> Jour
         [
             (one.case_id, one.check, one.signature, (one.expires or today) < today)
             for one in rulings
-            if one.covers(run)
+            if one.run is None or run in one.runs
         ],
         {"case_id": pl.String, "name": pl.Categorical, "ruling": pl.String, "expired": pl.Boolean},
         orient="row",
@@ -112,7 +113,7 @@ def apply_rulings(journal: Journal, rulings: Sequence[Ruling], run: str) -> Jour
         status=pl.when(pl.col("ruling").is_null())
         .then(status)
         .otherwise(pl.lit("ok", CHECK_STATUS)),
-        ruled=pl.coalesce(pl.col("^ruling$"), pl.col("^ruled$")),
+        ruled=pl.coalesce(name for name in ("ruling", "ruled") if name in checks),
     ).drop("ruling")
 
     # Only a failure that a ruling overturns can change a case. Any other status was not about it.

@@ -105,6 +105,9 @@ def read_run(folder: Path, rulings: Sequence[Ruling], *, details: bool = False) 
         journal = apply_rulings(read_journal(paths, details=details), rulings, name)
     target = meta.get("target")
     notes = journal.notes if paths else [f"Its folder has no {JOURNALS}."]
+    scopes = {scope for ruling in rulings for scope in ruling.runs}
+    if unknown := sorted(scopes - set(run_names(folder.parent))):
+        notes.append(f"Rulings for {listing(unknown)} are not applied: there is no such run.")
     return Run(
         name,
         _label(meta.get("corpus_version")),

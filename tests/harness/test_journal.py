@@ -102,6 +102,12 @@ def test_ruling(written, given, status):
     assert statuses(rulings=[given]) == {"c": status}
 
 
+def test_a_ruling_for_a_misspelt_run_is_noted():
+    write_run("r", row("c", a="fail"))
+    (note,) = harness.load("r", runs="runs", rulings=[ruling(run="R")]).notes
+    assert "'R' are not applied" in note.text
+
+
 def test_yaml_rulings_take_bare_dates():
     write_run("r", row("c", a="fail"))
     Path("r.yaml").write_text("- {case_id: c, check: a, by: Dana, date: 2026-03-02, reason: why}")
