@@ -47,13 +47,21 @@ def write_evidence_json(evidence: Evidence, path: PathLike) -> None:
     write_file(path, msgspec.json.encode(document))
 
 
-def write_upload_json(evidence: Evidence, path: PathLike) -> None:
-    """Write the upload file: the ranking, with every item's result. `check` does not take it."""
+def write_upload_json(evidence: Evidence, path: PathLike, audio_base: str | None = None) -> None:
+    """Write the upload file: the ranking, with every item's result. `check` does not take it.
+
+    With `audio_base`, it says that each item's recording is `ID.mp3` under that address.
+    """
     _refuse_unfit(evidence, path)
     document, results = summary_document(evidence), _results(evidence)
     for candidate in document["candidates"]:
         rows = results[candidate["id"]].iter_rows(named=True)
         candidate["items"] = [{k: v for k, v in row.items() if v is not None} for row in rows]
+    if audio_base:
+        from urllib.parse import quote
+
+        ids = evidence.items.select("item_id").collect()["item_id"]
+        document["item_audio"] = {i: f"{audio_base.rstrip('/')}/{quote(i, '')}.mp3" for i in ids}
     write_file(path, msgspec.json.encode(document | _case_data(evidence)))
 
 

@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     evidence: PathLike | None
     evidence_json: PathLike | None
     report_json: PathLike | None
+    audio_base: str | None
 
 
 def evaluate(experiment: Given, **options: Unpack[Options]) -> Evidence:
@@ -67,8 +68,9 @@ def evaluate(experiment: Given, **options: Unpack[Options]) -> Evidence:
     max_cost: stop before the run has cost more US dollars than this.
     resume: False sets an unfinished run aside.
     reuse: take replies from finished runs, and mark their receipts.
-    retry_errors: as `reuse`, and call again wherever a call failed.
+    retry_errors: take the last run's replies, and call again wherever a call failed.
     evidence, evidence_json, report_json: paths to write, beside the copy in the run store.
+    audio_base: the address under which `report_json` says that each `ID.mp3` can be played.
     """
     evaluation = Evaluation(experiment, **options)
     for note in evaluation.plan.file.notes:
@@ -119,10 +121,11 @@ class Evaluation:
 
     def progress(self) -> str:
         """For a run that ended early."""
-        return (
-            f"The run is incomplete, with {self.tally.done:,} of {self.plan.calls:,} calls done. "
-            "Running it again resumes it"
+        # Before the first result, the tally does not yet know what earlier sittings did.
+        done = f", with {self.tally.done:,} of {self.plan.calls:,} calls done" * bool(
+            self.tally.done
         )
+        return f"The run is incomplete{done}. Running it again resumes it"
 
     def _call_and_score(
         self, providers: dict[Stage, Provider], judging: Judging | None, scheduler: Scheduler
@@ -147,6 +150,7 @@ class Evaluation:
                 evidence=options.get("evidence"),
                 evidence_json=options.get("evidence_json"),
                 report_json=options.get("report_json"),
+                audio_base=options.get("audio_base"),
                 save=True,
             )
         except RcaError as error:

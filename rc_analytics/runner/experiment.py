@@ -54,13 +54,15 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     order: int = 0
     name: str | None = None
     input_type: Medium = "text"
-    input_binding: Literal["dataset", "prev_step"] | None = None
+    input_binding: str | None = None
     incumbent_candidate_id: str | None = None
     candidates: Annotated[list[Variant], msgspec.Meta(min_length=1)]
 
     def __post_init__(self) -> None:
         ids = [candidate.id for candidate in self.candidates]
         refuse_repeats(ids)
+        if self.input_binding not in (None, "dataset", "prev_step"):
+            raise ValueError("input_binding must be 'dataset' or 'prev_step'")
         if self.incumbent_candidate_id not in (None, *ids):
             incumbent = quoted(self.incumbent_candidate_id)
             raise ValueError(f"the incumbent {incumbent} is not among {listing(ids)}")
@@ -94,6 +96,7 @@ class Experiment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     reference_source: Literal["labels", "incumbent"] | None = None
     repeat_n: Passes | None = None
     judges: list[str | dict[str, Any]] = []
+    allowed_providers: list[str] | None = None
     monthly_volume_calls: Volume | None = None
     monthly_volume_minutes: Volume | None = None
     pipeline: Annotated[list[Step], msgspec.Meta(min_length=1, max_length=MAX_STEPS)]
@@ -101,6 +104,9 @@ class Experiment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         refuse_repeats(step.id for step in self.pipeline)
+        used = {one.provider for step in self.pipeline for one in step.candidates}
+        if barred := sorted(used.difference(self.allowed_providers or used)):
+            raise ValueError(f"allowed_providers does not list {listing(barred)}")
 
     @property
     def experiment_id(self) -> str | None:
@@ -118,7 +124,7 @@ class ExperimentFile:
     experiment: Experiment
     path: Path | None = None
     notes: tuple[str, ...] = ()
-    """Ignored keys that look like slips of the hand."""
+    """One for each key that is ignored."""
 
     @property
     def place(self) -> str:
@@ -165,9 +171,22 @@ def _slips(document: Mapping[str, Any], place: object) -> Iterator[str]:
                 raise InputError(place, problem, "set keys and addresses in the environment")
             if kind is Variant and key in _PARAMS:
                 yield f"{quoted(key)} is ignored here. It belongs under 'params'."
-            elif key not in _UNUSED and (near := get_close_matches(key, known, 1, 0.8)):
-                yield f"{quoted(key)} is ignored. Did you mean {quoted(near[0])}?"
+            elif key in _FLAGS:
+                yield f"{quoted(key)} is ignored. Give --{key.replace('_', '-')} instead."
+            elif key not in _UNUSED:
+                longer = [name for name in known if key in name.split("_")]
+                near = get_close_matches(key, known, 1, 0.75) or longer
+                guess = f" Did you mean {quoted(near[0])}?" if near else ""
+                yield f"{quoted(key)} is ignored.{guess}"
 
 
 _PARAMS = ("temperature", "top_p", "max_tokens", "seed", "response_format")
-_UNUSED = ("output_type",)
+_FLAGS = ("max_cost", "concurrency", "retries", "timeout", "prices")
+# Remarks, most of which RedCrown writes into its own files.
+_UNUSED = (
+    "description",
+    "output_type",
+    "metric_choice_note",
+    "scaffolded_defaults",
+    "incumbent_declared",
+)

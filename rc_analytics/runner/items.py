@@ -1,6 +1,7 @@
 """An experiment's items, from its own rows or from a table, as sources for the scorer."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from rc_analytics.evidence.folder import as_text
 from rc_analytics.files import local_path, reading
 from rc_analytics.formats.columns import Mapper, is_filled
 from rc_analytics.formats.source import Source
-from rc_analytics.formats.tabular import Reading, Tabular
+from rc_analytics.formats.tabular import Reading, Tabular, expand
 from rc_analytics.runner.experiment import DatasetFile, ExperimentFile, Medium
 from rc_analytics.runner.providers.audio import local_audio
 from rc_analytics.tables import ITEMS, REFERENCES, spelling
@@ -35,8 +36,8 @@ class _Payload(msgspec.Struct):
             raise ValueError(f"there is no {'text' if self.kind == 'text' else 'uri'}")
 
 
-def item_sources(file: ExperimentFile, table: Tabular | None = None) -> list[Source]:
-    """The experiment's items, or those of `table` in their place."""
+def item_sources(file: ExperimentFile, table: Tabular | None, keys: Path) -> list[Source]:
+    """The experiment's items, or those of `table` in their place. `keys` is never read."""
     dataset, folder = file.experiment.dataset, file.folder
     dataset = DatasetFile(dataset) if isinstance(dataset, str) else dataset
     if table is not None:
@@ -49,7 +50,9 @@ def item_sources(file: ExperimentFile, table: Tabular | None = None) -> list[Sou
             place, fix = f"{file.place}, dataset.columns", f"use {', '.join(ours)}"
             raise InputError(place, f"{quoted(name)} is not ours", fix)
         how = Reading(dataset.encoding, dataset.sheet)
-        sources = Mapper(ITEMS, dataset.columns).open(folder / local_path(dataset.path), how)
+        paths = expand(folder / local_path(dataset.path))
+        _refuse_private(paths, file, keys)
+        sources = Mapper(ITEMS, dataset.columns).open(paths, how)
     if not has_audio(file):
         return sources
     return [changed(source, partial(_with_audio, source, folder)) for source in sources]
@@ -73,6 +76,16 @@ def changed(source: Source, change: Callable[[pl.DataFrame, int], pl.DataFrame])
             start += rows.height
 
     return replace(source, batches=batches)
+
+
+def _refuse_private(paths: list[Path], file: ExperimentFile, keys: Path) -> None:
+    """Whoever wrote the experiment chose these files, and their content is sent to a provider."""
+    for path in (Path(os.path.realpath(path)) for path in paths):
+        way = Path(os.path.relpath(path, file.folder.resolve())).parts
+        if path == keys.resolve() or any(part[0] == "." and part != ".." for part in way):
+            problem = f"{path} is hidden or holds keys, so an experiment cannot have it sent"
+            fix = "if it does hold the items, copy it or give it with --dataset"
+            raise InputError(f"{file.place}, dataset", problem, fix)
 
 
 def _inline(rows: list[dict[str, Any]], file: ExperimentFile) -> Source:

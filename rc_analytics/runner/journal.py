@@ -41,6 +41,8 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     attempts: int = 1
     reused: bool = False
     """Taken from a run that had finished."""
+    supplements: bool = False
+    """Made to fill a gap in finished runs, and not as part of a new measurement."""
 
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -57,7 +59,7 @@ class Journal:
 
     resume: take up the run that did not finish. Otherwise that run is set aside as finished.
     reuse: also take the replies of finished runs, marked as reused.
-    retry_errors: as `reuse`, and call again where the unfinished run failed.
+    retry_errors: call again where the last run failed. If that run finished, this implies `reuse`.
     """
 
     def __init__(
@@ -74,7 +76,8 @@ class Journal:
             self._lock(files.enter_context(_appending(folder / "lock")))
             if not resume:
                 self._set_aside()
-            if reuse or retry_errors:
+            self._reuses = reuse or (retry_errors and not _is_measuring(folder / _OPEN))
+            if self._reuses:
                 for path in sorted(folder.glob(_FINISHED.format("*"))):
                     self._index(path, with_errors=False)
             self._file = files.enter_context(_appending(folder / _OPEN))
@@ -94,6 +97,7 @@ class Journal:
     def add(self, result: Result) -> None:
         """Hand the result to the operating system, which keeps it if this process is killed."""
         offset = self._file.tell()
+        result = msgspec.structs.replace(result, supplements=self._reuses)
         with writing(self.folder):
             self._file.write(msgspec.json.encode(result) + b"\n")
             self._file.flush()
@@ -155,6 +159,14 @@ class Journal:
         if not (path.exists() and path.stat().st_size):
             return None
         return path.rename(self.folder / _FINISHED.format(f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"))
+
+
+def _is_measuring(path: Path) -> bool:
+    """Whether a new measurement was left unfinished. Old replies must not complete it unasked."""
+    is_measuring = False
+    for _, result in _results(path) if path.exists() else ():
+        is_measuring = result.key != _SETTLED and not result.supplements
+    return is_measuring
 
 
 def _line(path: Path, offset: int) -> bytes:

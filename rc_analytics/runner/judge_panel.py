@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+import polars as pl
 
 from rc_analytics.configuration import NonBlank
 from rc_analytics.documents import convert, parse_object
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.metrics.judge import JUDGE, RUBRIC
-from rc_analytics.metrics.metric import Signature
+from rc_analytics.metrics.metric import Scorer, Signature
 
 MAX_JUDGES = 25
 
@@ -81,3 +82,8 @@ class Panel(msgspec.Struct, frozen=True):
         options = {"judges": [judge.spec for judge in self.judges], "rubric": self.rubric}
         columns = {"columns": list(self.columns)} if self.columns else {}
         return Signature(JUDGE.name, options | columns, JUDGE.version)
+
+    @property
+    def stand_in(self) -> Scorer:
+        """Lets the scorer check items and outputs before there are verdicts."""
+        return Scorer(self.signature, pl.col("output").str.len_bytes() * 0)

@@ -13,7 +13,7 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
-from rc_analytics.metrics.metric import Scorer, Signature
+from rc_analytics.metrics.metric import Scorer
 from rc_analytics.runner.journal import Journal, Result, call_key
 from rc_analytics.runner.judge_panel import Judge, Panel
 from rc_analytics.runner.judge_prompt import FAILED, Verdict, delimited, instructions, read_verdict
@@ -78,8 +78,7 @@ class Judging:
 
     async def judge(self, submission: Submission, scheduler: Scheduler) -> Submission:
         """The submission, with the panel's verdicts on each of its answers."""
-        unscored = Scorer(Signature("unscored"), pl.col("output").str.len_bytes() * 0)
-        matched = build_evidence(submission, [unscored])  # checked, and under our column names
+        matched = build_evidence(submission, [self.panel.stand_in])  # under our column names
         return (await self.judge_stored(matched, (), scheduler))[0]
 
     async def judge_stored(
@@ -93,7 +92,8 @@ class Judging:
         async def ask(job: tuple[Judge, Row]) -> None:
             judge, row = job
             request = self._request(row)
-            await scheduler.call(_key(judge, request, row), self._providers[str(judge)], request)
+            key = self._key(judge, request, row)
+            await scheduler.call(key, self._providers[str(judge)], request)
 
         def jobs(judge: Judge) -> Iterator[tuple[Judge, Row]]:
             for batch in rows.filter(pl.col("error").is_null()).collect_batches():
@@ -128,15 +128,18 @@ class Judging:
         present = {name: list(filter(None, texts)) for name, texts in parts.items()}
         return Request(delimited(present | {"output": [row["output"]]}), self._system)
 
+    def _key(self, judge: Judge, request: Request, row: Row) -> str:
+        address = self._providers[str(judge)].address
+        whose = (row["candidate_id"], row["item_id"], row["repeat"])
+        return call_key("judge", judge, address, request.system, request.text, *whose)
+
     def _fields(self, row: Row, journal: Journal) -> tuple[Any, ...]:
         if row["error"] is not None:
             return (None,) * len(_FIELDS)
         request = self._request(row)
         ballots = msgspec.json.decode(row[_EARLIER] or "[]", type=list[Ballot])
         for judge in self._asked:
-            result = journal.get(_key(judge, request, row))
-            assert result, "every answer was asked about, or the run would have stopped"
-            ballots.append(_ballot(judge, result, request))
+            ballots.append(_ballot(judge, journal[self._key(judge, request, row)], request))
         return _tallied(sorted(ballots, key=lambda ballot: ballot.judge))
 
 
@@ -146,11 +149,6 @@ def _case(evidence: Evidence, further: list[str]) -> pl.Expr:
     if evidence.manifest.reference_source == "labels":
         shown.append(pl.selectors.by_name("reference", REFERENCES, require_all=False))
     return pl.struct(shown)
-
-
-def _key(judge: Judge, request: Request, row: Row) -> str:
-    whose = (row["candidate_id"], row["item_id"], row["repeat"])
-    return call_key("judge", judge, request.system, request.text, *whose)
 
 
 def _ballot(judge: Judge, result: Result, request: Request) -> Ballot:

@@ -13,7 +13,7 @@ import msgspec
 
 from rc_analytics.configuration import NonBlank
 from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
-from rc_analytics.errors import InputError, WriteError, listing
+from rc_analytics.errors import InputError, WriteError, listing, quoted
 from rc_analytics.files import PathLike, local_path, write_file
 from rc_analytics.runner.estimate import Estimate, estimate
 from rc_analytics.runner.experiment import Experiment, ExperimentFile, Medium, Variant
@@ -36,9 +36,12 @@ class _Prompt(msgspec.Struct, forbid_unknown_fields=True):
     system_prompt: str | None = None
 
 
+_NamedPrompts = Annotated[dict[NonBlank, str | _Prompt], _FILLED]
+
+
 class _Axes(msgspec.Struct):
-    models: Annotated[list[_Model], _FILLED]
-    prompts: Annotated[dict[NonBlank, str | _Prompt], _FILLED] | None = None
+    models: Annotated[list[str | _Model], _FILLED]
+    prompts: _NamedPrompts | Annotated[list[str | _Prompt], _FILLED] | None = None
     params: dict[NonBlank, Annotated[list[Any], _FILLED]] = {}
     input_type: Medium = "text"
 
@@ -95,8 +98,11 @@ def matrix_plan(
 
 def _cells(axes: _Axes, place: object) -> Iterator[dict[str, Any]]:
     """An id names the value on every axis, so adding a value renames no candidate."""
-    prompts: Mapping[str, str | _Prompt] = axes.prompts or {"": _Prompt()}
-    for model, prompt, *values in product(axes.models, prompts, *axes.params.values()):
+    prompts = axes.prompts or {"": _Prompt()}
+    if isinstance(prompts, list):
+        prompts = {f"prompt{number}": texts for number, texts in enumerate(prompts, 1)}
+    models = [_model(given, place) for given in axes.models]
+    for model, prompt, *values in product(models, prompts, *axes.params.values()):
         if both := sorted(model.params.keys() & axes.params.keys()):
             problem = f"{listing(both)} is an axis, and is also fixed for {model.model}"
             raise InputError(place, problem, "set it in one place")
@@ -112,6 +118,15 @@ def _cells(axes: _Axes, place: object) -> Iterator[dict[str, Any]]:
         }
         variant = convert(cell, Variant, place, fix=_FIX, code="invalid_input")
         yield msgspec.to_builtins(variant)
+
+
+def _model(given: str | _Model, place: object) -> _Model:
+    if isinstance(given, _Model):
+        return given
+    provider, _, model = given.partition(":")
+    if not (provider and model):
+        raise InputError(place, f"{quoted(given)} names no provider", "write PROVIDER:MODEL")
+    return _Model(provider, model)
 
 
 def _setting(name: str, value: object) -> str:

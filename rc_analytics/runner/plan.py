@@ -114,13 +114,16 @@ class Plan:
         fix = "give the number of passes"
         self.passes: int = convert(passes, Passes, "--repeat", fix=fix, code="invalid_input")
         reported = [one for one in experiment.report_metrics if one != experiment.quality_metric]
-        self.metrics = [experiment.quality_metric, *reported] if metric is None else several(metric)
+        own = [experiment.quality_metric, *reported]
+        self.metrics: list[Any] = own if metric is None else several(metric)
+        if judges and not any(_is_judge(as_options(choice)) for choice in self.metrics):
+            self.metrics.insert(0, JUDGE.name)
         self.panel = self._panel(judges)
-        if self.panel:  # stands in until there are verdicts
-            self.metrics[0] = Scorer(self.panel.signature, pl.col("output").str.len_bytes() * 0)
+        if self.panel:
+            self.metrics[0] = self.panel.stand_in
         scorers = choose(self.metrics, experiment.extract, experiment.extract_reference)
         self.credentials = Credentials()
-        self.sources = item_sources(file, dataset)
+        self.sources = item_sources(file, dataset, self.credentials.path)
         self.rehearsal = self._rehearse(scorers)
         weakref.finalize(self, discard, self.rehearsal.folder)
         self.steps = [list(self._stages(*numbered)) for numbered in enumerate(experiment.steps)]
@@ -207,12 +210,7 @@ class Plan:
         first, *further = [as_options(choice) for choice in self.metrics] or [{}]
         if any(_is_judge(options) for options in further):
             raise InputError("metric judge", "it can only be the quality metric", "name it first")
-        if _is_judge(first):
-            return Panel.of(first, judges or self.experiment.judges)
-        if judges:
-            fix = 'write "quality_metric": "judge", or add --metric judge'
-            raise InputError("--judge", "the quality metric asks no judge", fix)
-        return None
+        return Panel.of(first, judges or self.experiment.judges) if _is_judge(first) else None
 
     def _rehearse(self, scorers: Sequence[Scorer]) -> Evidence:
         """The items, through the real scorer with no outputs. The run reads only this copy."""

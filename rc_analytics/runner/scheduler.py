@@ -28,8 +28,9 @@ from rc_analytics.runner.providers import (
 MAX_WAIT_SECONDS = 120
 """A provider that asks for a longer wait has spent its quota."""
 MAX_BACKOFF_SECONDS = 30
-MAX_UNREACHABLE = 20
-"""After this many calls in a row could not connect, the provider is taken to be down."""
+MAX_FUTILE = 20
+"""After this many calls in a row end in one of the ways below, the rest would too."""
+_FUTILE = {"connection": "could not connect", "bad_reply": "had a reply that cannot be read"}
 GRACE_SECONDS = 10
 """How long Ctrl-C waits for the calls in flight, which are already being paid for."""
 
@@ -80,7 +81,7 @@ class Scheduler:
         self._slots = asyncio.Semaphore(limits.concurrency)
         self._budget = _Budget(journal, limits.max_cost)
         self._paused_until: dict[str, float] = defaultdict(float)
-        self._unreachable: Counter[str] = Counter()
+        self._futile: Counter[str] = Counter()
         self._stopped = asyncio.Event()
         self._cause: BaseException | None = None
 
@@ -195,7 +196,7 @@ class Scheduler:
         result = Result(key, reply, cost_usd=cost, latency_ms=latency_ms, attempts=attempts)
         self.journal.add(result)
         self._budget.learn(provider, cost)
-        self._unreachable[name] = 0
+        self._futile[name] = 0
         if cost is None and self.limits.max_cost:
             problem = f"the cost of a reply from {quoted(model)} is unknown, so no cap can be kept"
             self.stop(_stop(name, "unknown_cost", problem, "leave out --max-cost"))
@@ -204,10 +205,10 @@ class Scheduler:
     def _failed(self, key: str, name: str, error: CallError, attempts: int) -> Result:
         result = Result(key, error=_storable(str(error)), error_kind=error.kind, attempts=attempts)
         self.journal.add(result)
-        self._unreachable[name] += error.kind == "connection"
-        if self._unreachable[name] >= MAX_UNREACHABLE:
-            problem = f"{MAX_UNREACHABLE} calls in a row could not connect ({error})"
-            self.stop(_stop(name, "connection", problem, "check it, and add --retry-errors"))
+        self._futile[name] += error.kind in _FUTILE
+        if error.kind in _FUTILE and self._futile[name] >= MAX_FUTILE:
+            problem = f"{MAX_FUTILE} calls in a row {_FUTILE[error.kind]} ({error})"
+            self.stop(_stop(name, error.kind, problem, "check it, and add --retry-errors"))
         return result
 
     def _delay(self, name: str, error: RetryableError, attempts: int) -> float:

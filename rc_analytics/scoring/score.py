@@ -190,6 +190,7 @@ def score_submission(
     evidence: PathLike | None = None,
     evidence_json: PathLike | None = None,
     report_json: PathLike | None = None,
+    audio_base: str | None = None,
     save: bool = False,
 ) -> Evidence:
     """Score a submission from any source, and write what was asked for."""
@@ -212,7 +213,7 @@ def score_submission(
         if evidence_json is not None:
             write_evidence_json(result, evidence_json)
         if report_json is not None:
-            write_upload_json(result, report_json)
+            write_upload_json(result, report_json, audio_base)
 
     destination = None if evidence is None else local_path(evidence)
     if save:
@@ -224,8 +225,9 @@ def score_submission(
     if reference_candidate is None:
         result = build_evidence(submission, scorers, declared, destination, write_json)
     else:
-        from rc_analytics.scoring.agreement import against_incumbent
+        from rc_analytics.scoring.agreement import against_incumbent, lenient
 
+        scorers = list(map(lenient, scorers))
         with against_incumbent(submission, reference_candidate) as referenced:
             result = build_evidence(referenced, scorers, declared, destination, write_json)
     return store.keep(result) if save else result

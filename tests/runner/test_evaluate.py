@@ -154,9 +154,14 @@ def rows(*ids, **fields):
         (experiment(), ["--evidence-json", "taken"], "not a regular file"),
         (experiment(), ["--report-json", "taken/file/r.json"], "cannot be written"),
         (experiment(), ["--concurrency", "0"], "concurrency"),
-        (experiment(), ["--judge", "openai:gpt-4o"], "asks no judge"),
+        (
+            experiment(pipeline=[{"input_binding": "x", "candidates": [candidate("a")]}]),
+            [],
+            "'dataset' or 'prev_step'",
+        ),
         (experiment(quality_metric="judge"), [], "0 judges"),
         (experiment(quality_metric="judge", judges=["openrouter:m"]), [], "OPENROUTER_API_KEY"),
+        (experiment(allowed_providers=["groq"]), [], "does not list 'openai'"),
         (experiment(), ["--repeat", "0"], "--repeat"),
         (experiment(), ["--max-cost", "nan"], "max_cost"),
         (experiment(candidate("a", model="unheard-of")), ["--max-cost", "1"], "no price for 'a'"),
@@ -180,6 +185,60 @@ def test_a_mistyped_key_is_pointed_out(rca, serve):
     ran = rca("eval", saved(experiment(candidate("a", temperature=0), quality_bra=1)), "--dry-run")
     assert "Did you mean 'quality_bar'?" in ran.err
     assert "belongs under 'params'" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("document", "note"),
+    [
+        (experiment(max_cost=1), "'max_cost' is ignored. Give --max-cost instead."),
+        (experiment(metric="f1"), "'metric' is ignored. Did you mean 'quality_metric'?"),
+        (experiment(candidate("a", system="Hi")), "Did you mean 'system_prompt'?"),
+        (experiment(zzz=1), "'zzz' is ignored.\n"),
+    ],
+)
+def test_no_key_is_ignored_in_silence(rca, serve, document, note):
+    assert note in rca("eval", saved(document), "--dry-run").err
+
+
+@pytest.mark.parametrize("named", ["keys.json", "~/.tool/auth.json", "link.json", ".t*/*.json"])
+def test_an_experiment_cannot_have_a_private_file_sent(rca, serve, monkeypatch, named):
+    server = serve()
+    Path(".tool").mkdir()
+    for name in ("keys.json", ".tool/auth.json"):
+        Path(saved({"input": "private"}, name)).chmod(0o600)
+    Path("link.json").symlink_to(".tool/auth.json")
+    monkeypatch.setenv("RCA_CREDENTIALS", "keys.json")
+    ran = rca("eval", saved(experiment(dataset=named)))
+    assert (ran.code, server.requests, "is hidden or holds keys" in ran.err) == (1, [], True)
+
+
+def test_an_experiment_may_stand_in_a_hidden_folder_with_its_items(rca, serve):
+    Path(".github/evals").mkdir(parents=True)
+    Path(".github/items.csv").write_text("input,reference\nq,q\n")
+    document = saved(experiment(dataset="../items.csv"), ".github/evals/exp.json")
+    assert rca("eval", document, "--dry-run", "--format", "json").json["calls"] == 1
+
+
+def test_a_judge_on_the_command_line_leads_and_the_experiments_metric_stays(serve):
+    serve(lambda got: '{"pass": false}' if got.json["model"] == "judge" else got.prompt)
+    evidence = evaluate(experiment(), judges=["openai:judge"])
+    assert evidence.receipts.select("quality", "exact_match").collect().rows() == [(0, 1)] * 3
+
+
+def test_an_incumbents_reply_that_the_metric_cannot_use_leaves_out_only_its_item(serve):
+    serve()
+    rows = [{"input": '{"a": 1}'}, {"input": "not an object"}]
+    evidence = evaluate(experiment(dataset=rows, quality_metric="f1"))
+    grades = evidence.receipts.sort("item_id").select("quality", "quality_reason").collect()
+    assert grades.rows() == [(1, None), (None, "unusable_reference")]
+
+
+def test_audio_base_gives_each_item_an_address_in_the_upload_file(rca, serve):
+    serve()
+    document = saved(experiment(dataset=[{"id": "a b", "input": "q", "reference": "q"}]))
+    rca("eval", document, "--report-json", "up.json", "--audio-base", "https://example.com/clips/")
+    addresses = json.loads(Path("up.json").read_text())["item_audio"]
+    assert addresses == {"a b": "https://example.com/clips/a%20b.mp3"}
 
 
 def test_no_experiment_id_is_invented(serve):

@@ -56,6 +56,12 @@ def test_the_written_experiment_finds_its_items(plan, output, dataset):
     assert plan("--output", output, dataset=dataset).json["calls"] == estimate(output).calls == 24
 
 
+def test_models_and_prompts_may_be_plain_lists(plan):
+    rows = plan(models=["demo:a:7b"], prompts=["A", "B"], params={}).json["candidates"]
+    assert [row["candidate_id"] for row in rows] == ["a:7b,prompt1", "a:7b,prompt2"]
+    assert "write PROVIDER:MODEL" in plan(models=["gpt-4o"]).err
+
+
 def test_eval_runs_what_was_planned(plan, rca):
     plan("--output", "run.json")
     ranked = {

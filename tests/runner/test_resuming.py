@@ -13,7 +13,7 @@ from rc_analytics.evidence.store import Store
 from rc_analytics.runner.evaluate import evaluate
 from rc_analytics.runner.scheduler import RunStoppedError
 from tests.runner.experiments import CALL_USD, candidate, echo, experiment, prompts, saved
-from tests.runner.servers import chat, failure
+from tests.runner.servers import Response, chat, failure
 
 
 def reused(evidence):
@@ -139,6 +139,37 @@ def test_a_spent_quota_or_bad_key_stops_at_once_and_resumably(rca, serve, answer
     assert rc.load("run").ranking[0].mean_quality == 1
 
 
+def test_retry_errors_does_not_complete_a_new_measurement_with_old_replies(serve):
+    server = serve()
+    evaluate(experiment())
+    stopped_after(server, 1, experiment())
+    mended = evaluate(experiment(), retry_errors=True)
+    assert (prompts(server), reused(mended)) == (["q1", "q2"], [False] * 3)
+
+
+def test_retry_errors_that_is_interrupted_pays_for_nothing_twice(serve):
+    server = serve(["q0", failure(400)])
+    evaluate(experiment(), concurrency=1)
+    stopped_after(server, 1, experiment(), retry_errors=True)
+    mended = evaluate(experiment(), retry_errors=True)
+    assert (prompts(server), reused(mended)) == (["q2"], [True, False, False])
+
+
+def test_replies_that_cannot_be_read_are_not_paid_for_to_the_end(serve):
+    server = serve([Response({"answer": "in another shape"})])
+    with pytest.raises(RunStoppedError, match="cannot be read"):
+        evaluate(experiment(items=50), concurrency=1)
+    assert len(server.requests) == 20
+
+
+def test_a_verdict_from_another_server_is_not_resumed(serve):
+    judged = experiment(candidate("a", provider="demo"), quality_metric="judge", judges=["groq:j"])
+    stopped_after(serve(), 2, judged)
+    other = serve()
+    evaluate(judged)
+    assert len(other.requests) == 3
+
+
 def test_a_cap_holds_at_any_concurrency_and_over_all_sittings(rca, serve):
     server = serve()
     line = ["eval", saved(experiment(items=30)), "--concurrency", 16, "--max-cost"]
@@ -163,10 +194,13 @@ def test_a_reply_with_no_usage_stops_a_capped_run(serve):
 
 def test_replies_that_could_not_be_scored_are_not_paid_for_again(serve):
     server = serve()
-    unlabelled = experiment(dataset=[{"input": "not an object"}], quality_metric="f1")
-    with pytest.raises(rc.InputError, match="1 of 1 calls done"):
-        evaluate(unlabelled)
-    assert evaluate(unlabelled, metric="similarity").ranking[0].mean_quality == 1
+
+    def broken(output):
+        raise ValueError
+
+    with pytest.raises(rc.RcaError, match="1 of 1 calls done"):
+        evaluate(experiment(items=1), metric=broken)
+    assert evaluate(experiment(items=1)).ranking[0].mean_quality == 1
     assert len(server.requests) == 1
 
 

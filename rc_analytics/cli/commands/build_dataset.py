@@ -12,7 +12,9 @@ from rc_analytics.render.figures import counted
 
 @click.command("build-dataset")
 @click.argument("corpus", required=False, type=click.Choice(["primock57", "mmlu-pro"]))
-@option("--out", required=True, metavar="FILE", help="The experiment file to write.")
+@option(
+    "--out", "--output", "out", required=True, metavar="FILE", help="The experiment file to write."
+)
 @option(
     "--from",
     "--from-csv",

@@ -29,7 +29,7 @@ _what, _calls, _resuming, _results = map(under, ("Experiment", "Calls", "Resumin
 @_what("--dataset", "FILE", "A table of items, in place of the experiment's.")
 @_what("--metric", "NAME_OR_JSON", "In place of the experiment's, as in `score`.", multiple=True)
 @_what("--repeat", "N", "Passes over the items, to measure stability.", type=int)
-@_what("--judge judges", "PROVIDER:MODEL", "For the judge metric. Repeat it.", multiple=True)
+@_what("--judge judges", "PROVIDER:MODEL", "Rank by its verdicts. Repeat it.", multiple=True)
 @_what("--function functions", "ID=FILE.py:NAME", "The code of a python candidate.", multiple=True)
 @_calls("--dry-run", None, "Only estimate the calls and their cost.", is_flag=True)
 @_calls("--max-cost", "USD", "Stop, resumably, before spending more.", type=float)
@@ -43,7 +43,7 @@ _what, _calls, _resuming, _results = map(under, ("Experiment", "Calls", "Resumin
 @_results("--evidence", "DIR", "Write an evidence folder.")
 @_results("--evidence-json", "FILE", "Write the evidence as one JSON file.")
 @_results("--report-json", "FILE", "Write the upload file.")
-@click.option("--audio-base", hidden=True, expose_value=False)  # RedCrown's, for its hosted player
+@_results("--audio-base", "URL", "Where the upload file says that each ID.mp3 is.")
 @format_option()
 def command(
     experiment: str | None, sample: str | None, dry_run: bool, style: str, **flags: Any
@@ -95,7 +95,9 @@ def command(
         say(visible(f"Wrote {written}, with all case text, for your user alone."), to_stderr=True)
     if any(standing.n_graded for standing in evidence.ranking):
         return 0
-    say("Nothing was scored.", to_stderr=True)
+    has_replies = evaluation.tally.done > evaluation.tally.failed
+    hint = " Mend the cause and add --reuse, so as not to pay for the replies again." * has_replies
+    say(f"Nothing was scored.{hint}", to_stderr=True)
     return 2
 
 

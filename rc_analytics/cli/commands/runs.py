@@ -108,7 +108,7 @@ def _show_receipts(
 
 @command.command("accept")
 @click.argument("run_id", metavar="ID")
-@option("--candidate-id", "candidate", metavar="ID", help="Needed where the run has several.")
+@option("--candidate", "--candidate-id", metavar="ID", help="Needed where the run has several.")
 @option("--by", metavar="NAME", help="Who accepts it (default: your login).")
 @option("--reason", metavar="TEXT", help="Why.")
 @format_option()
