@@ -26,7 +26,8 @@ class Credentials:
             if value := value.strip():
                 self._values[name] = value
                 if _SECRET_NAME.search(name):
-                    self._secrets.learn(value, name)
+                    # A mere `_KEY`, such as PARTITION_KEY, is hidden in errors and left in replies.
+                    self._secrets.learn(value, name.lower())
 
     def first(self, *names: str) -> str | None:
         """The value of the first name that is set and not blank."""

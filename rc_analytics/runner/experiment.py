@@ -143,13 +143,21 @@ def read_experiment(
         return given
     if isinstance(given, Experiment):
         return ExperimentFile(given)
-    path = local_path(given) if isinstance(given, str | os.PathLike) else None
-    document: Any = parse_object(read_bytes(path), path) if path else given
+    document, path = read_document(given, "experiment")
     place = path or "experiment"
-    refuse_excess(document, place)
     fix = "correct that field; `rca eval --help` shows an experiment"
     experiment = convert(document, Experiment, place, fix=fix, code="invalid_input")
     return ExperimentFile(experiment, path, tuple(_slips(document, place)))
+
+
+def read_document(
+    given: PathLike | Mapping[str, Any], name: str
+) -> tuple[Mapping[str, Any], Path | None]:
+    """A JSON object of bounded size, and its file if it has one. `name` stands for a mapping."""
+    path = local_path(given) if isinstance(given, str | os.PathLike) else None
+    document: Any = parse_object(read_bytes(path), path) if path else given
+    refuse_excess(document, path or name)
+    return document, path
 
 
 def refuse_repeats(ids: Iterable[str]) -> None:

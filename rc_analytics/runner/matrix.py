@@ -12,11 +12,17 @@ from typing import Annotated, Any
 import msgspec
 
 from rc_analytics.configuration import NonBlank
-from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
+from rc_analytics.documents import convert
 from rc_analytics.errors import InputError, WriteError, listing, quoted
 from rc_analytics.files import PathLike, local_path, write_file
 from rc_analytics.runner.estimate import Estimate, estimate
-from rc_analytics.runner.experiment import Experiment, ExperimentFile, Medium, Variant
+from rc_analytics.runner.experiment import (
+    Experiment,
+    ExperimentFile,
+    Medium,
+    Variant,
+    read_document,
+)
 from rc_analytics.runner.items import has_audio
 from rc_analytics.scoring.roster import MAX_CANDIDATES
 
@@ -69,10 +75,8 @@ def matrix_plan(
     A matrix is an experiment with those axes in place of its `pipeline`. No call is made and no
     key is needed. `output` is a new file in which to write the experiment.
     """
-    path = local_path(matrix) if isinstance(matrix, str | os.PathLike) else None
-    document: Any = parse_object(read_bytes(path), path) if path else matrix
+    document, path = read_document(matrix, "matrix")
     place = path or "matrix"
-    refuse_excess(document, place)
     axes = convert(document, _Axes, place, fix=_FIX, code="invalid_input")
     settings = {key: value for key, value in document.items() if key not in _Axes.__struct_fields__}
     # Ignoring a misspelt axis would plan another experiment than the one that was meant.

@@ -114,8 +114,8 @@ class Plan:
         fix = "give the number of passes"
         self.passes: int = convert(passes, Passes, "--repeat", fix=fix, code="invalid_input")
         reported = [one for one in experiment.report_metrics if one != experiment.quality_metric]
-        own = [experiment.quality_metric, *reported]
-        self.metrics: list[Any] = own if metric is None else several(metric)
+        own: list[Any] = [experiment.quality_metric, *reported]
+        self.metrics = own if metric is None else several(metric)
         if judges and not any(_is_judge(as_options(choice)) for choice in self.metrics):
             self.metrics.insert(0, JUDGE.name)
         self.panel = self._panel(judges)

@@ -10,6 +10,7 @@ import msgspec
 from rc_analytics.documents import convert, parse_object, read_bytes
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import PathLike, local_path
+from rc_analytics.runner.extras import needing
 from rc_analytics.runner.providers import PROVIDERS, Usage
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
@@ -86,11 +87,8 @@ class Prices:
 @lru_cache(maxsize=8192)
 def _list_price(seller: str, model: str, usage: Usage) -> float | None:
     """From the data that ships with genai-prices. Its updater is never started."""
-    try:
+    with needing("eval", "a list price", "prices"):
         import genai_prices
-    except ModuleNotFoundError:
-        fix = "run pip install 'rc-analytics[eval]'"
-        raise InputError("prices", "genai-prices is not installed", fix, "missing_extra") from None
     counts = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import shutil
+import subprocess
+import sys
 import time
 import wave
 from pathlib import Path
@@ -384,3 +386,18 @@ def test_judges_share_the_runs_estimate_cap_and_journal(rca, serve):
     assert (rca(*line, "--max-cost", 0.0001).code, len(server.requests)) == (2, 3)
     [standing] = rca(*line).json["candidates"]
     assert (standing["metrics"], len(server.requests)) == ({"judge": 0.5, "exact_match": 1}, 4)
+
+
+def test_with_no_extra_a_sample_runs_and_a_model_gives_the_install_command(serve):
+    serve()
+    absent = ["aiohttp", "anthropic", "boto3", "genai_prices", "httpx2", "openai", "tinytag"]
+    start = f"import sys, runpy; sys.modules |= dict.fromkeys({absent}); "
+    start += "runpy.run_module('rc_analytics', run_name='__main__')"
+
+    def run(*line):
+        command = [sys.executable, "-c", start, "eval", *line]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert "No model ran" in run("--sample", "classify").stdout
+    for flags in ([], ["--dry-run"]):
+        assert "pip install 'rc-analytics[eval]'" in run(saved(experiment()), *flags).stderr

@@ -7,6 +7,7 @@ from typing import Any
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.runner.credentials import Credentials
+from rc_analytics.runner.extras import needing
 from rc_analytics.runner.providers.calls import (
     Audio,
     CallError,
@@ -104,13 +105,8 @@ def open_provider(
         place=place,
         function=function,
     )
-    module, _, opener = service.opener.partition(".")
-    try:
-        opened: Provider = getattr(importlib.import_module(f"{__name__}.{module}"), opener)(
-            settings
-        )
-    except ModuleNotFoundError as error:
-        problem = f"the provider {quoted(provider)} needs {error.name}, which is not installed"
-        fix = f"run pip install 'rc-analytics[{service.extra}]'"
-        raise InputError(place, problem, fix, "missing_extra") from None
+    module, _, name = service.opener.partition(".")
+    with needing(service.extra, f"the provider {quoted(provider)}", place):
+        opener = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        opened: Provider = opener(settings)
     return opened

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from rc_analytics.errors import InputError, first_line
 from rc_analytics.files import local_path, reading
+from rc_analytics.runner.extras import needing
 from rc_analytics.runner.providers.calls import Audio, CaseError
 from rc_analytics.runner.providers.provider import in_thread
 
@@ -63,11 +64,8 @@ def _without_scheme(uri: str) -> str:
 
 
 def _length(path: Path) -> float | None:
-    try:
+    with needing("eval", "measuring audio", path):
         from tinytag import TinyTag, TinyTagException
-    except ModuleNotFoundError:
-        fix = "run pip install 'rc-analytics[eval]'"
-        raise InputError(path, "measuring audio needs tinytag", fix, "missing_extra") from None
     try:
         return TinyTag.get(path, tags=False).duration
     except TinyTagException:
