@@ -43,7 +43,7 @@ def in_parallel(work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
         running: deque[Future[R]] = deque()
         for job in jobs:
             running.append(pool.submit(work, job))
-            if len(running) > WORKERS + 1:
+            if len(running) > WORKERS:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

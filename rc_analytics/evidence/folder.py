@@ -7,8 +7,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO, Literal
 
 import polars as pl
@@ -18,7 +19,7 @@ from rc_analytics.errors import InputError, WriteError, first_line
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manifest
 from rc_analytics.files import reading, writing
 
-PART_BYTES = 32 << 20
+PART_BYTES = 24 << 20
 
 _FREE_TEXT_BYTES = 64
 _TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
@@ -198,11 +199,14 @@ def publish(draft: Path, manifest: Manifest, destination: Path) -> None:
             draft.rename(destination.resolve())
             return
         destination.chmod(0o700)
+        for part in old_parts:  # a second name defers the slow freeing of its blocks
+            with suppress(OSError):
+                os.link(destination / part.file, draft / f"old-{part.file}")
         for name in [*new_files, MANIFEST]:
             (draft / name).replace(destination / name)
         for name in {part.file for part in old_parts}.difference(new_files):
             (destination / name).unlink(missing_ok=True)
-    discard(draft)
+    Thread(target=discard, args=[draft]).start()
 
 
 def altered_files(folder: Path, manifest: Manifest) -> list[str]:

@@ -19,7 +19,7 @@ import polars as pl
 
 from rc_analytics.engines import in_parallel, literal
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.formats.chunks import MAX_ROW_BYTES, in_chunks, opened, chunk_parser, read_blocks
+from rc_analytics.formats.chunks import MAX_ROW_BYTES, chunk_parser, in_chunks, opened, read_blocks
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
@@ -218,7 +218,7 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
             nullstr = chr(65535), buffer_size = {_BUFFER_BYTES}, max_line_size = {_BUFFER_BYTES}"""
         chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks)))
         with chunk_parser("read_csv") as parse:
-            yield from in_parallel(partial(parse, options), chunks)
+            yield from in_parallel(lambda chunk: parse(options, [chunk]), chunks)
     except UnicodeError:
         yield None
 

@@ -137,7 +137,7 @@ class _Run:
             kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
             # Copying the texts frees the reader's batch, in which the inputs are far the largest.
             yield items[[n for n in items.columns if n in kept]].with_columns(
-                pl.col(pl.String).exclude("item_id") + ""
+                pl.col(pl.String) + ""
             )
         if not self._item_count:
             raise InputError(self._items.name, "there are no items", "add at least one row")
