@@ -232,3 +232,32 @@ def test_a_killed_run_resumes(rca, serve, sent, code, called_again):
     server.script, server.requests = echo, []
     ran = rca(*line, "--format", "json").json
     assert (len(server.requests), ran["candidates"][0]["mean_quality"]) == (called_again, 1)
+
+
+def test_a_stop_before_any_result_claims_no_count(serve):
+    serve([failure(401)])
+    with pytest.raises(RunStoppedError, match=r"The run is incomplete\. Running"):
+        evaluate(experiment())
+
+
+def test_paid_replies_with_no_score_point_to_reuse(rca, serve):
+    serve()
+    ran = rca("eval", saved(experiment()), "--judge", "openai:echo")
+    assert (ran.code, "add --reuse" in ran.err) == (2, True)
+
+
+def test_like_flags_have_like_names_across_commands(rca, serve):
+    Path("items.csv").write_text("input,reference\nq,q\n")
+    assert (
+        rca(
+            *["build-dataset", "--from-csv", "items.csv", "--task", "qa", "--output", "built.json"]
+        ).code
+        == 0
+    )
+    evaluate(experiment(candidate("a", provider="demo"), candidate("b", provider="demo")))
+    assert (
+        rca(*["runs", "accept", "latest", "--candidate", "b", "--format", "json"]).json[
+            "candidate_id"
+        ]
+        == "b"
+    )
