@@ -164,7 +164,7 @@ class Evidence:
         try:
             with writing(destination):
                 for part in self.manifest.tables.parts:
-                    folders.write_private(draft / part.file, (self.folder / part.file).read_bytes())
+                    folders.copy_private(self.folder / part.file, draft / part.file)
                 folders.write_private(draft / MANIFEST, self.manifest.encode())
             folders.publish(draft, self.manifest, destination)
         finally:

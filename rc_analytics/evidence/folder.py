@@ -48,6 +48,11 @@ def write_private(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def copy_private(source: Path, path: Path) -> None:
+    with source.open("rb") as given, _private(path) as file:
+        shutil.copyfileobj(given, file)
+
+
 @contextmanager
 def _private(path: Path) -> Iterator[BinaryIO]:
     """An owner-only file, which is safely on disk once the block ends."""

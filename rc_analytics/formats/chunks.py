@@ -4,10 +4,10 @@ import codecs
 import gzip
 import io
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from itertools import islice, starmap
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
 
@@ -25,8 +25,8 @@ BLOCK_BYTES = 256 << 10
 BLOCKS_PER_CHUNK = 48
 MAX_ROW_BYTES = 256 << 20
 
-ChunkParser = Callable[[str, Sequence[list[bytes]]], pl.DataFrame | None]
-"""From a reader's options and some chunks to their rows, or to None if it refuses any."""
+ChunkParser = Callable[[str, list[bytes]], pl.DataFrame | None]
+"""From a reader's options and a chunk to its rows, or to None if any of it is refused."""
 
 
 @contextmanager
@@ -72,18 +72,14 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
     """Runs one of DuckDB's readers, which take only files, on chunks, from any thread."""
     import duckdb
 
-    def stored(number: int, blocks: list[bytes]) -> str:
-        path = scratch / f"{threading.get_ident()}-{number}"
-        with writing(scratch):
+    def parse(options: str, chunk: list[bytes]) -> pl.DataFrame | None:
+        path = scratch / str(threading.get_ident())
+        with writing(path.parent):
             path.touch()
             with path.open("r+b") as file:  # writing over its pages is cheaper than new ones
-                file.writelines(blocks)
+                file.writelines(chunk)
                 file.truncate()
-        return literal(path)
-
-    def parse(options: str, chunks: Sequence[list[bytes]]) -> pl.DataFrame | None:
-        paths = ", ".join(starmap(stored, enumerate(chunks)))
-        query = f"from {function}([{paths}], hive_partitioning = false, {options})"
+        query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
         try:
             with _database().cursor() as cursor:
                 return pl.DataFrame(cursor.sql(query))

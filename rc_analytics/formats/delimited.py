@@ -218,7 +218,7 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
             nullstr = chr(65535), buffer_size = {_BUFFER_BYTES}, max_line_size = {_BUFFER_BYTES}"""
         chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks)))
         with chunk_parser("read_csv") as parse:
-            yield from in_parallel(lambda chunk: parse(options, [chunk]), chunks)
+            yield from in_parallel(partial(parse, options), chunks)
     except UnicodeError:
         yield None
 

@@ -25,8 +25,9 @@ _SAMPLE_BYTES = 32 << 10
 _BATCH_ROWS = 50_000
 _SAVE_AS_UTF8 = "save it as UTF-8, as JSON must be (--encoding is for CSV and TSV)"
 
-# DuckDB refuses an unknown key only where it inferred the columns. So two lines of ours are read
-# before each chunk, and these values in them make it infer VARCHAR, DOUBLE or JSON.
+# DuckDB refuses an unknown key only where it inferred the columns. So each chunk starts with two
+# lines of ours, and these values in them make it infer VARCHAR, DOUBLE or JSON. They must be in the
+# same file: in a second one, unknown keys are dropped.
 _Kind = tuple[object, object]
 _TEXT: _Kind = ("x", "x")
 _NUMBER: _Kind = (0.5, 0.5)
@@ -157,8 +158,8 @@ def _regular_rows(chunk: list[bytes], table: Table, parse: ChunkParser) -> pl.Da
         kinds |= unseen  # one timeout in a million should not cost a second pass
         lead = [msgspec.json.encode({k: v[n] for k, v in kinds.items()}) + b"\n" for n in (0, 1)]
         options = """format = 'newline_delimited', records = true, sample_size = 2,
-            maximum_sample_files = 1, map_inference_threshold = -1"""
-        rows = parse(options, [lead, chunk])
+            map_inference_threshold = -1"""
+        rows = parse(options, [*lead, *chunk])
         if rows is None or rows.columns != list(kinds):
             continue
         columns = {

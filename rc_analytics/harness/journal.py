@@ -112,7 +112,7 @@ def _read(
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     options = f"""format = 'newline_delimited', records = true, columns = {{{types}}},
         maximum_object_size = {max(_SMALLEST_BUFFER, *map(len, chunk.blocks))}"""
-    rows = parse(options, [chunk.blocks])
+    rows = parse(options, chunk.blocks)
     if rows is None:
         _explain(chunk)
     rows = rows.with_row_index("case")

@@ -6,7 +6,7 @@ from functools import partial
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Manifest
 from rc_analytics.evidence.ranking import Standing, is_judged
-from rc_analytics.metrics.metric import INVALID_SCORE, NO_ANSWER
+from rc_analytics.metrics.metric import INVALID_SCORE, LEFT_OUT, NO_ANSWER
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
 from rc_analytics.render.lines import Pieces, explained, with_code
@@ -120,7 +120,7 @@ def _further_metric(name: str, standing: Standing) -> str:
 
 def _savings(standing: Standing) -> str:
     share = standing.savings_vs_incumbent
-    return figures.UNKNOWN if share is None else f"{share:.1%}"
+    return figures.UNKNOWN if share is None else f"{share:z.1%}"
 
 
 def _flags(standing: Standing) -> list[str]:
@@ -136,17 +136,30 @@ def _flags(standing: Standing) -> list[str]:
 
 def _notes(evidence: Evidence) -> Iterator[Line]:
     standings = evidence.ranking
-    if all(s.quality_bounds is None or s.n_scored == s.n_errors < s.n_items for s in standings):
+    objective = evidence.manifest.objective
+    is_known = {"cost": standings[0].cost_known, "latency": standings[0].latency_known}
+    if _lacks_references(evidence):
         columns = ", ".join(evidence.items.collect_schema())
         yield ["No answer has a usable reference. The items' columns are ", Verbatim(columns), "."]
     elif not standings[0].is_winner:
         yield "No candidate clears the bar."
+    elif not is_known.get(objective, True):
+        yield f"No candidate that clears the bar has a known {objective}, so quality decided."
     yield from standing_notes(standings)
     if is_judged(evidence.manifest) and any(s.ungraded_count for s in standings):
         yield from _judge_notes(evidence)
     for flaw in evidence.manifest.flaws:
         whose: Pieces = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
         yield [*whose, *explained(flaw.code, flaw.detail)]
+
+
+def _lacks_references(evidence: Evidence) -> bool:
+    if any(standing.n_graded for standing in evidence.ranking):
+        return False
+    reasons = set(evidence.scores.select("quality_reason").unique().collect().to_series()) - {
+        "error"
+    }
+    return bool(reasons) and reasons <= set(LEFT_OUT)
 
 
 def _judge_notes(evidence: Evidence) -> Iterator[Line]:
