@@ -24,7 +24,7 @@ INVALID = "invalid_journal"
 _ROW = 'write each line as {"case_id": "c1", "checks": [{"name": "saved", "status": "ok"}]}'
 _SMALLEST_BUFFER = 16 << 20
 
-# `json` keeps a value's own type in sight, where `varchar` would make 7 and "7" the same.
+# `json` keeps a value's own type in sight, where `varchar` would make true and "true" the same.
 _COLUMNS = {
     "case_id": "json",
     "status": "varchar",
@@ -38,6 +38,13 @@ _COLUMNS = {
 _DETAILED_COLUMNS = _COLUMNS | {
     "checks": "struct(name varchar, status varchar, evidence varchar, ruled varchar)[]",
     **dict.fromkeys(["cost_usd", "elapsed_ms", "reasons", "trace"], "json"),
+}
+_MISSPELT = {
+    spelling: name
+    for name in _COLUMNS
+    for pascal in [name.title().replace("_", "")]
+    for spelling in (name.upper(), name.title(), name.capitalize(), pascal, name[0] + pascal[1:])
+    if spelling != name
 }
 _AMOUNTS = ("cost_usd", "elapsed_ms")
 _NO_VALUE = ["null", "NaN"]  # NaN is how pandas writes "missing"
@@ -110,14 +117,32 @@ def _read(
     chunk: _Chunk, columns: dict[str, str], parse: ChunkParser
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
-    options = f"""format = 'newline_delimited', records = true, columns = {{{types}}},
-        maximum_object_size = {max(_SMALLEST_BUFFER, *map(len, chunk.blocks))}"""
+    rows = _parsed(chunk, f"records = true, columns = {{{types}}}", parse)
+    _refuse_misspelt_keys(chunk, parse)
+    checks = _checks(rows, chunk)
+    return _cases(rows, checks, chunk), checks
+
+
+def _parsed(chunk: _Chunk, shape: str, parse: ChunkParser) -> pl.DataFrame:
+    size = max(_SMALLEST_BUFFER, *map(len, chunk.blocks))
+    options = f"format = 'newline_delimited', maximum_object_size = {size}, {shape}"
     rows = parse(options, chunk.blocks)
     if rows is None:
         _explain(chunk)
-    rows = rows.with_row_index("case")
-    checks = _checks(rows, chunk)
-    return _cases(rows, checks, chunk), checks
+    return rows.with_row_index("case")
+
+
+def _refuse_misspelt_keys(chunk: _Chunk, parse: ChunkParser) -> None:
+    """Other keys are the team's own, but to ignore `Error` would let a crashed case pass."""
+    pattern = rf'"(?:{"|".join(_MISSPELT)})"\s*:'
+    texts = (pl.Series([block]).cast(pl.String) for block in chunk.blocks)
+    if not any(text.str.contains(pattern).item() for text in texts):
+        return  # listing every row's keys takes a second parse
+    rows = _parsed(chunk, "records = false, columns = {'row': 'map(varchar, json)'}", parse)
+    keys = rows.select("case", key=pl.col("row").map.keys()).explode("key")
+    for case, key in keys.filter(pl.col("key").is_in(list(_MISSPELT))).head(1).iter_rows():
+        problem, fix = f"there is no key {quoted(key)}", f"write {_MISSPELT[key]!r}"
+        raise InputError(chunk.place(case), problem, fix, INVALID)
 
 
 def _explain(chunk: _Chunk) -> NoReturn:
@@ -179,15 +204,16 @@ def check_key() -> pl.Expr:
 def _cases(rows: pl.DataFrame, checks: pl.DataFrame, chunk: _Chunk) -> pl.DataFrame:
     case_id = pl.col("case_id")
     _refuse(rows, case_id.fill_null('""') == '""', chunk, "the row has no case_id", _ROW)
-    problem = "case_id is {case_id}, which is not text"
-    _refuse(rows, ~case_id.str.starts_with('"'), chunk, problem, "put it in quotes")
+    problem = "case_id is {case_id}, which is neither text nor a whole number"
+    is_id = case_id.str.contains(r'^(?:"|-?\d+$)')  # as numbers, 1.1 and 1.10 would be one case
+    _refuse(rows, ~is_id, chunk, problem, "put it in quotes")
 
     written = pl.col("status").str.strip_chars().str.to_uppercase().replace(_SPELLINGS)
     known = written.cast(CASE_STATUS, strict=False)
     error = _unless("error", _NO_ERROR)
     crashed = pl.when(error.is_not_null()).then(pl.lit("ERROR", CASE_STATUS))
     return rows.select(
-        case_id.str.json_decode(pl.String),
+        case_id=_text(case_id),
         group=pl.coalesce(_unless("group", [""]), _unless("pillar", [""])),
         status=pl.coalesce(known, crashed, derived_statuses(rows["case"], checks)),
         unknown_status=pl.when(known.is_null() & (written != "")).then("status"),

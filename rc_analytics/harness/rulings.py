@@ -28,6 +28,7 @@ _SCOPES = {"run": "run", "run_id": "run", "expires": "expires", "until": "expire
 
 class Ruling(msgspec.Struct, frozen=True):
     case_id: NonBlank
+    """Never a number, since YAML reads 007 as 7, which is another case."""
     check: NonBlank
     by: NonBlank
     date: NonBlank
@@ -116,10 +117,12 @@ def apply_rulings(journal: Journal, rulings: Sequence[Ruling], run: str) -> Jour
         ruled=pl.coalesce(name for name in ("ruling", "ruled") if name in checks),
     ).drop("ruling")
 
-    # Only a failure that a ruling overturns can change a case. Any other status was not about it.
+    # A case improves only if it failed and a failure is overturned: no ruling fills a gap.
     overturned = applied.filter(status == "fail")["case"]
-    is_reopened = (status == "FAIL") & pl.col("case").is_in(overturned.implode())
-    anew = derived_statuses(journal.cases["case"], checks)
+    anew = pl.lit(derived_statuses(journal.cases["case"], checks))
+    is_cleared = (status == "FAIL") & pl.col("case").is_in(overturned.implode())
+    is_ruled = (status != "ERROR") & pl.col("case").is_in(applied["case"].implode())
+    is_reopened = is_cleared | (is_ruled & (anew == "FAIL"))
     cases = journal.cases.with_columns(status=pl.when(is_reopened).then(anew).otherwise(status))
 
     refused = asked.drop_nulls("obstacle").select("case_id", "name", "obstacle").iter_rows()

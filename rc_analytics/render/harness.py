@@ -117,8 +117,13 @@ def comparison_report(comparison: Comparison) -> list[Block]:
 
 def comparison_title(comparison: Comparison) -> Pieces:
     outcome = ("no regression", "regressed", "not compared")[comparison.exit_code]
-    if comparison and (lost := comparison.concerned("inconclusive").len()):
-        outcome = f"no regression seen, but {figures.counted(lost, 'case')} inconclusive"
+    gaps = {
+        "inconclusive": comparison.concerned("inconclusive"),
+        "missing": comparison.only_in_base,
+    }
+    lost = [f"{figures.counted(len(ids), 'case')} {gap}" for gap, ids in gaps.items() if len(ids)]
+    if comparison and lost:
+        outcome = f"no regression seen, but {' and '.join(lost)}"
     runs: Pieces = [Verbatim(comparison.head.name), " against ", Verbatim(comparison.base.name)]
     return ["Harness run ", *runs, f": {outcome} (exit {comparison.exit_code})"]
 

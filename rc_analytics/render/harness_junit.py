@@ -28,7 +28,7 @@ def report_junit(report: Report) -> str:
 
 
 def comparison_junit(comparison: Comparison) -> str:
-    """A test for the cases' statuses, and one for each check that moved."""
+    """A test for the cases' statuses, for each check that moved, and for missing cases."""
     if comparison.refusal:
         tests = [Case(comparison.refusal, "error", Verbatim(comparison.reason or "", _LIMIT))]
     else:
@@ -37,6 +37,9 @@ def comparison_junit(comparison: Comparison) -> str:
         tests += [
             _moves(_named("check", name), moved[name,]) for name in comparison.by_check["name"]
         ]
+        if comparison.only_in_base.len():
+            lost = _listed("only in the base", comparison.only_in_base)
+            tests.append(Case("missing cases", "skipped", lost))
     names = (Verbatim(comparison.base.name), " ", Verbatim(comparison.head.name))
     notes = list(map(note_line, comparison.notes))
     return to_junit([f"{_SUITE} compare ", *names], tests, notes=notes)
@@ -64,17 +67,20 @@ def _groups(report: Report) -> Iterator[Case]:
 def _checks(report: Report) -> Iterator[Case]:
     for name, ok, unmeasured, fail, _ in report.checks.iter_rows():
         message = f"{ok:,} ok, {fail:,} fail, {unmeasured:,} unmeasured"
-        yield Case(_named("check", name), "fail" if fail else "pass" if ok else "skipped", message)
+        yield Case(
+            _named("check", name), "fail" if fail else "skipped" if unmeasured else "pass", message
+        )
 
 
 def _moves(name: Line, changes: pl.DataFrame, otherwise: str = "nothing regressed") -> Case:
     for change in ("regressed", "inconclusive"):
         if (ids := changes.filter(change=change)["case_id"]).len():
-            listed = id_list(ids.head(ROWS_SHOWN).to_list(), ids.len())
-            return Case(
-                name, "fail" if change == "regressed" else "skipped", [f"{change}: ", *listed]
-            )
+            return Case(name, "fail" if change == "regressed" else "skipped", _listed(change, ids))
     return Case(name, "pass", otherwise)
+
+
+def _listed(what: str, ids: pl.Series) -> Line:
+    return [f"{what}: ", *id_list(ids.head(ROWS_SHOWN).to_list(), ids.len())]
 
 
 def _named(kind: str, name: str) -> Line:

@@ -27,6 +27,7 @@ def statuses(**options):
         pytest.param({"case_id": "c", "dimensions": {"a": "true"}}, "BLOCKED", id="text-not-true"),
         pytest.param(row("c", {"dimensions": {"a": True}}), "BLOCKED", id="checks-come-first"),
         pytest.param("\ufeff" + json.dumps(row("c", a="ok")) + "\r\n", "PASS", id="bom-and-crlf"),
+        pytest.param(row("c", {"trace": {"Error": 1}}, a="ok"), "PASS", id="nested-keys-are-free"),
         pytest.param(row("c", {"trace": "x" * (17 << 20)}, a="ok"), "PASS", id="a-long-line"),
     ],
 )
@@ -65,7 +66,12 @@ def test_the_latest_row_counts_in_the_place_of_the_first(first, second, status):
         pytest.param('{"case_id": "x", "che', "broken JSON", id="cut-short"),
         pytest.param("[1]", "expected `object`", id="no-object"),
         pytest.param({"checks": []}, "no case_id", id="no-id"),
-        pytest.param(row(7), "not text", id="numeric-id"),
+        pytest.param(row(1.1), "nor a whole number", id="fractional-id"),
+        pytest.param(row(True), "nor a whole number", id="boolean-id"),
+        pytest.param(row("x", {"Error": "boom"}, a="ok"), "write 'error'", id="capital-error"),
+        pytest.param('{"case_id": "x", "STATUS" : "FAIL"}', "write 'status'", id="capital-status"),
+        pytest.param({"case_id": "x", "Checks": []}, "write 'checks'", id="capital-checks"),
+        pytest.param(row("x", {"recordedAt": 1}), "write 'recorded_at'", id="camel-case"),
         pytest.param(row("x", a="pass"), "has the status 'pass'", id="unknown-check-status"),
         pytest.param({"case_id": "x", "checks": [{"status": "ok"}]}, "no name", id="no-name"),
         pytest.param({"case_id": "x", "checks": {"a": "ok"}}, "expected `array", id="no-list"),
@@ -102,6 +108,19 @@ def test_ruling(written, given, status):
     assert statuses(rulings=[given]) == {"c": status}
 
 
+@pytest.mark.parametrize("written", ["PASS", "PARTIAL", "BLOCKED", "ERROR"])
+def test_a_ruling_fills_no_gap_and_a_remaining_failure_counts(written):
+    given = {"status": written}
+    write_run("r", row("c", given, a="fail"), row("d", given, a="fail", b="fail"))
+    found = statuses(rulings=[ruling(), ruling(case_id="d")])
+    assert found == {"c": written, "d": "ERROR" if written == "ERROR" else "FAIL"}
+
+
+def test_whole_numbers_are_ids_as_text():
+    write_run("r", row(7, a="fail"), row("007", a="fail"), row(8, a="ok"), row("8", a="fail"))
+    assert statuses(rulings=[ruling(case_id="7")]) == {"7": "PASS", "007": "FAIL", "8": "FAIL"}
+
+
 def test_a_ruling_for_a_misspelt_run_is_noted():
     write_run("r", row("c", a="fail"))
     (note,) = harness.load("r", runs="runs", rulings=[ruling(run="R")]).notes
@@ -123,6 +142,7 @@ def test_yaml_rulings_take_bare_dates():
         pytest.param([ruling(runs=["q"])], "write 'run'", id="misspelt-run"),
         pytest.param([ruling(ruling="reject")], r"\[0\].ruling", id="only-accept"),
         pytest.param([ruling(by=" ")], r"\[0\].by", id="unsigned"),
+        pytest.param([ruling(case_id=7)], r"\[0\].case_id", id="numeric-id"),
         pytest.param("absent.json", "cannot be read", id="absent-file"),
     ],
 )
