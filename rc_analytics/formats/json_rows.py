@@ -200,9 +200,9 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
         return int(within.str.count_matches(rf"({names})\s*:\s*({value})").sum())
 
     amounts = [key for key in columns if kinds[key] is _NUMBER]
-    if any(columns[key].is_in([0.0, 1.0]).any() for key in amounts):
+    if suspects := [key for key in amounts if columns[key].is_in([0.0, 1.0]).any()]:
         with_booleans = text().filter(text().str.contains("true|false"))
-        if found(amounts, "true|false", with_booleans):
+        if found(suspects, "true|false", with_booleans):
             return True
     for key, values in columns.items():
         if kinds[key] is not _TEXT:
@@ -210,8 +210,9 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
         numeric = values.filter((values < ":") | (values == "NaN"))
         if numeric.str.contains(r"^-?\d+[.e]|NaN").any() and found([key], _NOT_WHOLE, text()):
             return True
-        is_nested = values.str.starts_with("{") | values.str.starts_with("[")
-        if is_nested.any() and found([key], r"[{\[]", text()):
+        bracketed = values.filter(values.str.starts_with("{") | values.str.starts_with("["))
+        is_spaced = bracketed.str.contains(r'^\{\s*"[^"]*":\s')  # which DuckDB never writes
+        if not is_spaced.all() and found([key], r"[{\[]", text()):
             respelled = text().str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum()
             if respelled > (found(amounts, _RESPELLED, text()) if amounts else 0):
                 return True

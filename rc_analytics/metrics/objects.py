@@ -4,8 +4,10 @@ polars decodes JSON only to one known shape, and fails a whole column on one bad
 have any shape and are often broken, so each is parsed by msgspec, a batch at a time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress, count, repeat
+from operator import eq, gt, length_hint
 from typing import Any
 
 import msgspec
@@ -16,6 +18,9 @@ from rc_analytics.metrics.metric import MALFORMED_OUTPUT, Metric, ReferenceRule,
 Object = dict[str, Any]
 
 _COUNTS = pl.Schema(dict.fromkeys(["matched", "output_keys", "reference_keys"], pl.Int32))
+_PARSED_AT_ONCE = 500  # few enough to stay in the processor's cache
+_LIKE_A_BOOLEAN = r"[:,\[]\s*-?([01]\b|[\d.]+[eE])"  # any number that could be 0 or 1
+_ABSENT = repeat(object())
 _decode = msgspec.json.Decoder(dict).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -33,19 +38,25 @@ def f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     return _graded(output, reference, score, usable=pl.col("reference_keys") >= 0)
 
 
-def parse_object(text: str | None, colons: int | None = None) -> Object | None:
-    """The object that `text` is, or None if it is anything else or repeats a key.
+def parse_object(text: str | None) -> Object | None:
+    """The object that `text` is, or None if it is anything else or repeats a key."""
+    return None if text is None else _parse_all([text], [text.count(":")])[0]
 
-    `colons` is how many the text has, which polars counts faster than Python does.
-    """
-    if text is None:
-        return None
-    try:
-        members: Object = _decode(text)
-        is_flat = (colons or text.count(":")) <= len(members)
-        return members if is_flat or not repeats_a_key(text, members) else None
-    except (msgspec.DecodeError, RecursionError):
-        return None
+
+def _parse_all(texts: list[str], colons: list[int]) -> list[Object | None]:
+    objects: list[Any] = []
+    decoded = map(_decode, texts)
+    while len(objects) < len(texts):
+        try:
+            objects.extend(decoded)  # it stops at a bad text, and goes on from the next
+        except (msgspec.DecodeError, RecursionError):
+            objects.append(None)
+    for row in compress(count(), map(gt, colons, map(length_hint, objects))):
+        with suppress(RecursionError):
+            if objects[row] is None or not repeats_a_key(texts[row], objects[row]):
+                continue
+        objects[row] = None
+    return objects
 
 
 def repeats_a_key(text: str, parsed: Any) -> bool:
@@ -75,40 +86,49 @@ def _graded(output: pl.Expr, reference: pl.Expr, score: pl.Expr, usable: pl.Expr
 
 
 def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
-    def parsed(texts: pl.Series) -> Iterator[Object | None]:
-        colons = texts.str.count_matches(":", literal=True)
-        return map(parse_object, texts.to_list(), colons.to_list())
+    order = references.hash().arg_sort()  # so that a reference is parsed once for its candidates
+    outputs, references = outputs[order], references[order]
+    is_new = references.ne_missing(references.shift())
+    distinct, which = references.filter(is_new), is_new.cum_sum() - 1
+    is_plain = ~(
+        outputs.str.contains(_LIKE_A_BOOLEAN) | distinct.str.contains(_LIKE_A_BOOLEAN)[which]
+    )
+    texts, wanted_texts = outputs.to_list(), distinct.to_list()
+    colons, wanted_colons = (
+        t.str.count_matches(":", literal=True).to_list() for t in (outputs, distinct)
+    )
+    numbers, plain = which.to_list(), is_plain.to_list()
 
-    # Sorted, so that a reference is parsed once for all of its candidates.
-    order = references.hash().arg_sort()
-    lengths, distinct = references[order].rle().struct.unnest()
-    wanted_each = chain.from_iterable(map(repeat, parsed(distinct), lengths.to_list()))
-    counts: list[int | None] = []
-    for got, wanted in zip(parsed(outputs[order]), wanted_each, strict=True):
-        counts += (
-            _matches(got, wanted) if got and wanted else 0,
-            None if got is None else len(got),
-            None if wanted is None else len(wanted),
+    matched: list[int] = []
+    output_keys: list[int | None] = []
+    reference_keys: list[int | None] = []
+    for start in range(0, len(texts), _PARSED_AT_ONCE):
+        rows = slice(start, start + _PARSED_AT_ONCE)
+        first = numbers[start]
+        theirs = slice(first, numbers[rows][-1] + 1)
+        parsed = _parse_all(wanted_texts[theirs], wanted_colons[theirs])
+        gots, wanteds = (
+            _parse_all(texts[rows], colons[rows]),
+            [parsed[n - first] for n in numbers[rows]],
         )
-    columns = [counts[start :: len(_COUNTS)] for start in range(len(_COUNTS))]
-    return pl.DataFrame(columns, _COUNTS, orient="col")[order.arg_sort()]
+        output_keys += [None if got is None else len(got) for got in gots]
+        reference_keys += [None if wanted is None else len(wanted) for wanted in wanteds]
+        matched += map(_matches, gots, wanteds, plain[rows])
+    counts = pl.DataFrame([matched, output_keys, reference_keys], _COUNTS, orient="col")
+    return counts[order.arg_sort()]
 
 
-def _matches(got: Object, wanted: Object) -> int:
-    count = 0
+def _matches(got: Object | None, wanted: Object | None, is_plain: bool) -> int:
+    """`is_plain`: no number here can equal a boolean, so Python's `==` is JSON's."""
+    if not got or not wanted:
+        return 0
     try:
-        for key, value in wanted.items():
-            if key in got and (given := got[key]) == value:
-                # Python's `==` is JSON's, unless it has let true stand for 1 somewhere.
-                count += (
-                    type(value) is str
-                    or given is value
-                    or type(given) is type(value) is float
-                    or same_value(given, value)
-                )
+        if is_plain and got == wanted:
+            return len(wanted)
+        given = map(got.get, wanted, _ABSENT)
+        return sum(map(eq if is_plain else same_value, given, wanted.values()))
     except RecursionError:
         return 0
-    return count
 
 
 def _each(test: Callable[[str], bool]) -> Callable[[pl.Expr], pl.Expr]:

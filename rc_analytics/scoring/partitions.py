@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
@@ -25,7 +26,9 @@ def partitions(
     for batch in items:
         stored_items.add(batch)
     if not stored_items.sizes:
-        yield stored_items.take_held(), outputs
+        rest = iter(outputs)
+        first = list(islice(rest, 1))  # this sets the readers going while the items are indexed
+        yield stored_items.take_held(), chain(first, rest)
         return
     stored_items.spill()
     for batch in outputs:

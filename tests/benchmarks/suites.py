@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tests.benchmarks.calls import calls
+from tests.benchmarks.journals import harness
 from tests.benchmarks.racing import Case, Program, run
 from tests.benchmarks.workloads import LOGS, METRICS, Workload
 
@@ -244,6 +246,8 @@ SUITES = {
         metrics,
         libraries,
         imports,
+        calls,
+        harness,
     )
 }
 DEFAULT = ("score", "analysis", "small")
