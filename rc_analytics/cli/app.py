@@ -55,8 +55,8 @@ def run(arguments: Sequence[str]) -> int:
         error = InputError(command, problem, f"see `{command} --help`", code)
     except click.Abort:
         return 130
-    except Exception as raised:
-        if os.environ.get("RCA_DEBUG"):
+    except BaseException as raised:  # a panic in polars is no Exception
+        if isinstance(raised, SystemExit | KeyboardInterrupt) or os.environ.get("RCA_DEBUG"):
             raise
         problem = f"it stopped on {type(raised).__name__} ({first_line(raised)})"
         fix = "run it again with RCA_DEBUG=1, and report the traceback"

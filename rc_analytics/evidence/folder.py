@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 from typing import BinaryIO, Literal
@@ -21,7 +21,10 @@ from rc_analytics.files import reading, writing
 
 PART_BYTES = 24 << 20
 
+WRITERS = WORKERS + 2  # some are always waiting for the disk
+_DRAFT = ".rca-"
 _FREE_TEXT_BYTES = 64
+_MOST_HELD_OPEN = 100 if os.name == "posix" else 0
 _TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
 
 
@@ -31,9 +34,11 @@ def new_draft(beside: Path | None = None) -> Path:
     A draft beside its destination is on the same disk, so publishing only renames.
     """
     home = beside.resolve().parent if beside else Path(tempfile.gettempdir())
+    if beside and os.path.ismount(beside.resolve()):  # as a container's volume is
+        home = beside.resolve()
     with writing(beside or home):
         home.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=home, prefix=".rca-"))
+        draft = Path(tempfile.mkdtemp(dir=home, prefix=_DRAFT))
     owner = os.getpid()  # a forked worker that ends must not take its parent's files
     atexit.register(lambda: discard(draft) if os.getpid() == owner else None)
     return draft
@@ -136,8 +141,8 @@ class TableWriter:
     def flush(self) -> None:
         if not self._waiting:
             return
-        if len(self._written) > WORKERS:
-            self._written[-WORKERS - 1][1].result()  # a slow disk must not fill the memory
+        if len(self._written) >= WRITERS:
+            self._written[-WRITERS][1].result()  # a slow disk must not fill the memory
         part = concatenated(self._waiting)
         self._written.append(
             (part.schema, self._pool.submit(self._write, len(self._written), part))
@@ -186,7 +191,9 @@ def _compression(rows: pl.DataFrame) -> Literal["snappy", "uncompressed"]:
 def replaceable_parts(destination: Path) -> list[Part]:
     """The parts of the evidence at `destination`. Anything there but evidence is refused."""
     with writing(destination):
-        if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
+        if not destination.exists():
+            return []
+        if destination.is_dir() and all(p.name.startswith(_DRAFT) for p in destination.iterdir()):
             return []
     try:
         return read_manifest(destination).tables.parts
@@ -204,14 +211,17 @@ def publish(draft: Path, manifest: Manifest, destination: Path) -> None:
             draft.rename(destination.resolve())
             return
         destination.chmod(0o700)
-        for part in old_parts:  # a second name defers the slow freeing of its blocks
-            with suppress(OSError):
-                os.link(destination / part.file, draft / f"old-{part.file}")
-        for name in [*new_files, MANIFEST]:
-            (draft / name).replace(destination / name)
-        for name in {part.file for part in old_parts}.difference(new_files):
-            (destination / name).unlink(missing_ok=True)
-    Thread(target=discard, args=[draft]).start()
+        with ExitStack() as held:
+            # Freeing a large file is slow. Held open, it is freed on closing, in the background.
+            for part in old_parts[:_MOST_HELD_OPEN]:
+                with suppress(FileNotFoundError):
+                    held.enter_context((destination / part.file).open("rb"))
+            for name in [*new_files, MANIFEST]:
+                (draft / name).replace(destination / name)
+            for name in {part.file for part in old_parts}.difference(new_files):
+                (destination / name).unlink(missing_ok=True)
+            Thread(target=held.pop_all().close).start()
+    discard(draft)
 
 
 def altered_files(folder: Path, manifest: Manifest) -> list[str]:

@@ -9,13 +9,14 @@ import msgspec
 import polars as pl
 
 from rc_analytics.evidence.queries import Query
-from rc_analytics.metrics.objects import parse_object, same_value
+from rc_analytics.metrics.objects import Object, parse_objects, same_value
 from rc_analytics.metrics.text import folded
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _ABSENT = object()
+_encode = msgspec.json.Encoder().encode
 
 
 def define_text_functions(connection: "DuckDBPyConnection", query: Query) -> None:
@@ -32,11 +33,10 @@ def _folded(texts: Any) -> Any:
 def _field_matches(outputs: Any, references: Any) -> Any:
     """For each reference, a JSON object that says whether the output has each field right."""
 
-    def matches(output: str | None, reference: str | None) -> bytes:
-        got, wanted = parse_object(output) or {}, parse_object(reference) or {}
-        return msgspec.json.encode(
-            {key: same_value(got.get(key, _ABSENT), value) for key, value in wanted.items()}
-        )
+    def matches(got: Object | None, wanted: Object | None) -> bytes:
+        given = (got or {}).get
+        fields = (wanted or {}).items()
+        return _encode({key: same_value(given(key, _ABSENT), value) for key, value in fields})
 
-    found = list(map(matches, pl.Series(outputs).to_list(), pl.Series(references).to_list()))
-    return pl.Series(found, dtype=pl.Binary).cast(pl.String).to_arrow()
+    parsed = (parse_objects(pl.Series(texts)) for texts in (outputs, references))
+    return pl.Series(list(map(matches, *parsed)), dtype=pl.Binary).cast(pl.String).to_arrow()

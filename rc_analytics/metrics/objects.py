@@ -4,7 +4,7 @@ polars decodes JSON only to one known shape, and fails a whole column on one bad
 have any shape and are often broken, so each is parsed by msgspec, a batch at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress, count, repeat
 from operator import eq, gt, length_hint
@@ -38,9 +38,14 @@ def f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     return _graded(output, reference, score, usable=pl.col("reference_keys") >= 0)
 
 
-def parse_object(text: str | None) -> Object | None:
+def parse_object(text: str) -> Object | None:
     """The object that `text` is, or None if it is anything else or repeats a key."""
-    return None if text is None else _parse_all([text], [text.count(":")])[0]
+    return _parse_all([text], [text.count(":")])[0]
+
+
+def parse_objects(texts: pl.Series) -> list[Object | None]:
+    texts = texts.fill_null("")
+    return _parse_all(texts.to_list(), texts.str.count_matches(":", literal=True).to_list())
 
 
 def _parse_all(texts: list[str], colons: list[int]) -> list[Object | None]:
@@ -68,6 +73,8 @@ def same_value(one: Any, other: Any) -> bool:
     """JSON equality: 5 is 5.0 and key order is free, but true is not 1."""
     if one != other:
         return False
+    if type(one) is str:
+        return True
     if type(one) is dict:
         return all(same_value(value, other[key]) for key, value in one.items())
     if type(one) is list:
@@ -131,12 +138,15 @@ def _matches(got: Object | None, wanted: Object | None, is_plain: bool) -> int:
         return 0
 
 
-def _each(test: Callable[[str], bool]) -> Callable[[pl.Expr], pl.Expr]:
-    return lambda texts: texts.map_elements(test, pl.Boolean)
+def _are_objects(texts: pl.Series) -> pl.Series:
+    """Whether each reference is an object, or is empty and so no reference at all."""
+    slices = (texts.slice(n, _PARSED_AT_ONCE) for n in range(0, len(texts), _PARSED_AT_ONCE))
+    is_object = [parsed is not None for some in slices for parsed in parse_objects(some)]
+    return pl.Series(is_object, dtype=pl.Boolean) | (texts.fill_null("") == "")
 
 
 _OBJECT_REFERENCES = ReferenceRule(
-    accepts=_each(lambda text: text == "" or parse_object(text) is not None),
+    accepts=lambda texts: texts.map_batches(_are_objects, pl.Boolean, is_elementwise=True),
     problem="the reference is not a JSON object, which f1 needs",
     fix="write it as an object, or use exact_match or similarity for plain text",
 )

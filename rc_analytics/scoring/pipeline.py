@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration
-from rc_analytics.engines import WORKERS, in_parallel
+from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Candidate, Evidence, candidates_frame
@@ -51,7 +51,7 @@ def build_evidence(
     try:
         with (
             writing(destination or draft.parent),
-            ThreadPoolExecutor(WORKERS) as pool,
+            ThreadPoolExecutor(folders.WRITERS) as pool,
             tempfile.TemporaryDirectory(dir=draft) as scratch,
         ):
             run = _Run(submission, scorers, draft, Path(scratch), pool)

@@ -144,7 +144,9 @@ def test_two_runs_of_one_model_side_by_side(here):
         ("acme/small-2", "2", 1),
     }
     paths[1] = archive([sample(1, target="no")], "b.eval")
-    with pytest.raises(rc.InputError, match=r"b\.eval, samples/1_epoch_1.*another reference.*a\.eval"):
+    with pytest.raises(
+        rc.InputError, match=r"b\.eval, samples/1_epoch_1.*another reference.*a\.eval"
+    ):
         receipts(paths)
 
 
