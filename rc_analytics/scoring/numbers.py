@@ -13,7 +13,7 @@ _DECIMAL_COMMA = r"^\s*(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)\s*$"
 _THOUSANDS_POINT = r"^[1-9]\d{0,2}\.\d{3}$"
 
 _FIXES = {
-    "amount": f"write a number from 0 to {MAX_AMOUNT:.0e} with no unit or thousands mark, or nothing",
+    "amount": f"write a number from 0 to {MAX_AMOUNT:.0e}, with no unit or thousands mark",
     "repeat": f"number the passes with whole numbers from 0 to {MAX_REPEAT:,}",
 }
 
