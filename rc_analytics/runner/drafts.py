@@ -138,7 +138,7 @@ def table_draft(
             if rewritten := {k: v for k, v in objects.items() if v != k}:
                 items = items.with_columns(pl.col("reference").replace(rewritten))
                 notes.append("References of `field: value` lines were written as JSON objects.")
-            keys = {key for text in objects.values() for key in parse_object(text) or ()}
+            keys = {key for text in objects.values() for key in parse_object(text or "") or ()}
             prompt += _naming("keys", list(keys))
 
     paths = [source.path for source in sources if source.path]
