@@ -11,6 +11,13 @@ from rc_analytics.metrics.metric import Metric
 # Every lower-case letter that case folding changes (ß, ς, ﬁ and so on) is in these blocks.
 _FOLDING_BLOCKS = (range(0x80, 0x2000), range(0xAB70, 0xABC0), range(0xFB00, 0xFB18))
 
+# Characters that normalising never touches: Latin, Cyrillic, Hebrew and Arabic letters,
+# punctuation, kana, Han, Hangul syllables, full-width forms and emoji.
+SETTLED = (
+    r"\x00-\u02FF\u0400-\u0482\u05D0-\u05EA\u0621-\u064A\u2002-\u20CF\u3000-\u3029\u3041-\u3096"
+    r"\u30A0-\u30FF\u4E00-\u9FFF\uAC00-\uD7A3\uFF00-\uFFEF\U0001F300-\U0001FAFF"
+)
+
 
 def exact_match(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     """1 if the texts are equal apart from case, outer white space and Unicode form, else 0."""
@@ -46,19 +53,19 @@ def _spaced_words(text: pl.Expr) -> pl.Expr:
     return (" " + text.str.to_lowercase() + " ").str.replace_all(r" \W+|[^\w ]\W*", " ")
 
 
-def _beyond_latin(texts: pl.Series, also: str = "") -> pl.Series:
+def _unsettled(texts: pl.Series, also: str = "") -> pl.Series:
     """The rows that normalising could change. It is slow, and most texts do not need it."""
     rows = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
-    return rows.filter(texts[rows].str.contains(rf"[\x{{300}}-\x{{10FFFF}}{also}]"))
+    return rows.filter(texts[rows].str.contains(f"[[^{SETTLED}]{also}]"))
 
 
 def _composed(texts: pl.Series) -> pl.Series:
-    rows = _beyond_latin(texts)
+    rows = _unsettled(texts)
     return texts.clone().scatter(rows, texts[rows].str.normalize("NFC")) if len(rows) else texts
 
 
 def _casefolded(lower: pl.Series) -> pl.Series:
-    rows = _beyond_latin(lower, also="µßŉſǰ")
+    rows = _unsettled(lower, also="µßŉſǰ")
     if rows.is_empty():
         return lower
     return lower.clone().scatter(rows, lower[rows].str.replace_many(_folds()).str.normalize("NFC"))
