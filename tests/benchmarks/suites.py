@@ -191,7 +191,7 @@ OPTIONS = {
 def metrics(bench):
     """`rca score` with each metric, against `exact_match` on the same data."""
     listed = run(bench.rca(Workload("classify", 1_000), "metrics", *JSON)).printed
-    for name in (metric["name"] for metric in json.loads(listed)):
+    for name in (metric["name"] for metric in json.loads(listed) if metric["name"] != "judge"):
         task = next((task for task, names in TASKS.items() if name in names), "translate")
         for pairs in dict.fromkeys([min(1_000, bench.scaled(PAIRS)), bench.scaled(PAIRS)]):
             workload = Workload(task, pairs // 2, judged=name == "supplied")
