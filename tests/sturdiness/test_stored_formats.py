@@ -1,0 +1,154 @@
+"""What a release stored opens whole. The expected figures are worked out from the inputs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rc_analytics as rc
+from rc_analytics import harness
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASES = sorted(path.name for path in FIXTURES.glob("[0-9]*"))
+PRICED = ("--prices", "inputs/prices.json")
+ROUTER = {
+    "metric": ["exact_match", "similarity", "chrf"],
+    "experiment_id": "router",
+    "configurations": "inputs/configurations.json",
+}
+
+
+@pytest.fixture(autouse=True, params=RELEASES)
+def stored(request, here, monkeypatch):
+    shutil.copytree(FIXTURES / request.param, here, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "inputs", here / "inputs")
+    monkeypatch.setenv("RCA_HOME", "store")
+
+
+def means(evidence):
+    return {standing.candidate_id: standing.mean_quality for standing in evidence.ranking}
+
+
+def edit(path, change):
+    document = json.loads(Path(path).read_text())
+    change(document)
+    Path(path).write_text(json.dumps(document))
+
+
+@pytest.mark.parametrize("path", ["repeats", "evidence.json"])
+def test_evidence_keeps_its_passes_metrics_and_own_columns(rca, path):
+    evidence = rc.load(path)
+    assert evidence.manifest.flaws == ()
+    assert means(evidence) == {"old": 2.5 / 4, "new": 3 / 4}
+    assert list(evidence.metrics) == ["quality", "similarity", "chrf"]
+    assert evidence.items.select("item_id", "input", "language").collect().rows()[::2] == [
+        ("007", "My invoice is wrong.", "en"),
+        ("c", "N/A", "en"),
+    ]
+    totals = "from receipts select count(*), count(error), sum(try(tokens::int)), sum(latency_ms)"
+    assert evidence.sql(totals).rows() == [(16, 2, 48, 1100)]
+    passes = evidence.scores.filter(candidate_id="old", item_id="c").collect()["quality_by_pass"]
+    assert passes.to_list() == [[1, 0]]
+    assert evidence.roster["new"].configuration.model == "new"
+    assert rca("verify", path).code == 0
+    assert rca("report", path, "--html", "report.html").code == 0
+
+
+def test_stored_evidence_is_a_baseline_for_a_fresh_run():
+    fresh = rc.score("inputs/items.csv", "inputs/outputs.csv", **ROUTER)
+    policy = {"schema_version": 1, "requirements": {"maximum_regressed_items": 0}}
+    for baseline in ("repeats", "evidence.json", "accepted"):
+        assert rc.check(fresh, policy, candidate="old", baseline=baseline, baseline_candidate="old")
+
+
+def test_evidence_of_recordings_opens_without_them(rca):
+    evidence = rc.load("audio")
+    assert means(evidence) == {"a": 3 / 4}
+    [digest] = evidence.items.collect()["audio_sha256"]
+    assert digest == "48f9b734687b6c7b57cbcba2b5e799706c85c770d181de055b728abb2c9ca7e6"
+    assert rca("verify", "audio").code == 0
+
+
+def test_judged_evidence_keeps_its_verdicts(rca):
+    evidence = rc.load("judged")
+    assert means(evidence) == {"old": 1, "new": 3 / 4}
+    reasons = evidence.receipts.collect()["quality_explanation"].drop_nulls()
+    assert reasons.to_list() == ["Fine."] * 14
+    assert rca("verify", "judged").code == 0
+
+
+def test_the_store_keeps_its_runs_and_its_baseline(rca):
+    store = rc.Store()
+    calls, router = store.runs()
+    assert (calls.experiment_id, router.experiment_id, router.winner) == ("calls", "router", "new")
+    [accepted] = store.history()
+    assert (accepted.run_id, accepted.candidate_id) == (router.run_id, "old")
+    assert (accepted.accepted_by, accepted.reason) == ("Ana", "In production")
+    assert rc.query("select count(*) from receipts", store).item() == 16 + 2
+    assert rca("runs", "show", router.run_id).code == 0
+    store.keep(rc.load("repeats"))
+    assert len(store.runs()) == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "calls"),
+    [
+        pytest.param(["inputs/tickets.json"], {"made": 1, "resumed": 3}, id="unfinished"),
+        pytest.param(["inputs/calls.json", "--reuse"], {"made": 0, "reused": 2}, id="finished"),
+    ],
+)
+def test_no_journalled_call_is_paid_for_again(rca, command, calls):
+    assert calls.items() <= rca("eval", *command, *PRICED, "--format", "json").json["calls"].items()
+
+
+def test_no_journalled_verdict_is_paid_for_again(rca):
+    judge = Path("inputs/judge.json").read_text()
+    assert rca("rejudge", "repeats", "--judge", judge, *PRICED, "--out", "again").code == 0
+    [journal] = Path("store/journals").glob("rejudge-*/*.jsonl")
+    assert len(journal.read_text().splitlines()) == 14  # five were there
+
+
+def test_upload_files_keep_every_field_and_value(rca):
+    rc.write_upload_json(rc.load("repeats"), "again.json")
+    harness.export("r2", "harness-again.json", runs="inputs/runs", name="shop", label="app")
+    for before, after in [("upload", "again"), ("harness-upload", "harness-again")]:
+        old, new = (json.loads(Path(f"{name}.json").read_text()) for name in (before, after))
+        assert dict(leaves(old)).items() <= dict(leaves(new)).items()
+
+
+def leaves(value, path=()):
+    if not isinstance(value, dict | list):
+        yield path, value
+        return
+    for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from leaves(member, (*path, key))
+
+
+def test_harness_journals_and_rulings_keep_their_meaning():
+    def statuses(run, **options):
+        cases = harness.load(run, runs="inputs/runs", **options).cases
+        return dict(cases.select("case_id", "status").rows())
+
+    assert statuses("r1") == {"add": "PASS", "7": "PASS", "pay": "PASS"}
+    assert statuses("r2") == {"add": "FAIL", "7": "PASS", "pay": "BLOCKED"}
+    assert statuses("r2", rulings="inputs/rulings.yaml")["add"] == "PASS"
+
+
+@pytest.mark.parametrize(
+    ("path", "command"),
+    [
+        ("repeats/manifest.json", "verify repeats"),
+        ("evidence.json", "verify evidence.json"),
+        ("store/store.json", "runs list"),
+        pytest.param("store/store.json", "eval inputs/tickets.json", id="journals"),
+    ],
+)
+def test_a_newer_version_is_refused_and_left_alone(rca, here, path, command):
+    edit(path, lambda document: document.get("rc_analytics", document).update(format_version=99))
+    before = {path: path.read_bytes() for path in here.rglob("*") if path.is_file()}
+    outcome = rca(*command.split())
+    assert outcome.code == 1
+    assert "version 99" in outcome.err
+    assert "upgrade rc-analytics" in outcome.err
+    assert before == {path: path.read_bytes() for path in here.rglob("*") if path.is_file()}
