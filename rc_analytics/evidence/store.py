@@ -61,6 +61,10 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Of the items' files. Runs that share it had the same items."""
     winner: str | None
     ranking: list[Standing]
+    has_cases: bool = True
+    """False for figures that came with no case evidence, which are only what their sender says."""
+    caveats: tuple[str, ...] = ()
+    """Why the run is not fit to publish."""
 
 
 class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,7 +92,7 @@ class Store:
     def __init__(self, folder: PathLike | None = None) -> None:
         self.folder = local_path(folder or os.environ.get("RCA_HOME") or ".rca").absolute()
         if (self.folder / _MARKER).exists():
-            version = _read(self.folder / _MARKER, _Marker).format_version
+            version = read_record(self.folder / _MARKER, _Marker).format_version
             if version > STORE_VERSION:
                 problem = f"this store is version {version}, and this release reads {STORE_VERSION}"
                 fix = "upgrade rc-analytics"
@@ -105,7 +109,7 @@ class Store:
                     raise WriteError(self.folder, problem, "set RCA_HOME to a new or empty folder")
                 self.folder.chmod(0o700)
                 marker = _Marker("rc-analytics-store", STORE_VERSION)
-                write_file(self.folder / _MARKER, _encoded(marker))
+                write_file(self.folder / _MARKER, encoded(marker))
             if ".gitignore" not in names:
                 write_file(self.folder / ".gitignore", b"*\n")
         return self
@@ -126,7 +130,7 @@ class Store:
         try:
             with writing(home):
                 evidence.save(draft)
-                folders.write_private(draft / _RECORD, _encoded(record))
+                folders.write_private(draft / _RECORD, encoded(record))
                 draft.rename(home)
         finally:
             folders.discard(draft)
@@ -134,14 +138,16 @@ class Store:
 
     def runs(self, experiment_id: str | None = None) -> list[RunRecord]:
         """Every run, or one experiment's, newest first."""
-        records = [_read(home / _RECORD, RunRecord) for home in self._entries("runs", RUN_ID)]
+        records = [read_record(home / _RECORD, RunRecord) for home in self.entries("runs", RUN_ID)]
         chosen = (run for run in records if experiment_id in (None, run.experiment_id))
         return sorted(chosen, key=lambda run: (run.created_at, run.run_id), reverse=True)
 
+    def has(self, run_id: str) -> bool:
+        return bool(RUN_ID.fullmatch(run_id)) and os.path.lexists(self.folder / "runs" / run_id)
+
     def run(self, run_id: str) -> RunRecord:
-        home = self.folder / "runs" / run_id
-        if RUN_ID.fullmatch(run_id) and home in self._entries("runs", RUN_ID):
-            return _read(home / _RECORD, RunRecord)
+        if self.has(run_id):
+            return read_record(self.folder / "runs" / run_id / _RECORD, RunRecord)
         if run_id == LATEST and (runs := self.runs()):
             return runs[0]
         fix = "see `rca runs list`, in the folder or with the RCA_HOME where the run was kept"
@@ -194,22 +200,23 @@ class Store:
         acceptance = convert(entry, Acceptance, "accept", fix=fix, code="invalid_input")
         # Numbered, not dated, so that a clock that is set back cannot revive an old baseline.
         last = max(
-            (int(path.name[:9]) for path in self._entries("accepted", _ACCEPTANCE)), default=0
+            (int(path.name[:9]) for path in self.entries("accepted", _ACCEPTANCE)), default=0
         )
         name = f"{last + 1:09d}-{secrets.token_hex(3)}.json"
-        write_file(self.subfolder("accepted") / name, _encoded(acceptance))
+        write_file(self.subfolder("accepted") / name, encoded(acceptance))
         return acceptance
 
     def history(self, experiment_id: str | None = None) -> list[Acceptance]:
         """Every acceptance, or one experiment's, oldest first."""
-        entries = (_read(path, Acceptance) for path in self._entries("accepted", _ACCEPTANCE))
+        entries = (read_record(path, Acceptance) for path in self.entries("accepted", _ACCEPTANCE))
         return [entry for entry in entries if experiment_id in (None, entry.experiment_id)]
 
     def accepted(self) -> dict[str, Acceptance]:
         """The acceptance in force, by experiment id."""
         return {entry.experiment_id: entry for entry in self.history()}
 
-    def _entries(self, kind: str, pattern: re.Pattern[str]) -> list[Path]:
+    def entries(self, kind: str, pattern: re.Pattern[str]) -> list[Path]:
+        """What a subfolder holds under names that match, in order."""
         folder = self.folder / kind
         try:
             names = os.listdir(folder)  # noqa: PTH208
@@ -260,11 +267,11 @@ def _login() -> str:
         raise InputError("accept", "your user has no name", "say who you are with --by") from None
 
 
-def _encoded(record: msgspec.Struct) -> bytes:
+def encoded(record: msgspec.Struct) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
 
 
-def _read(path: Path, kind: type[T]) -> T:
+def read_record(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(read_bytes(path), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

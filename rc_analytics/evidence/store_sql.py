@@ -28,6 +28,7 @@ _TYPES: dict[object, type[pl.DataType]] = {
     "n_items": pl.Int64,
     "n_receipts": pl.Int64,
     "quality_bar": pl.Float64,
+    "has_cases": pl.Boolean,
 }
 
 
@@ -84,5 +85,5 @@ def _frame(rows: Sequence[msgspec.Struct], kind: type[msgspec.Struct]) -> pl.Dat
             return pl.Series(name, values, pl.Datetime("us", "UTC")).dt.replace_time_zone(None)
         return pl.Series(name, values, _TYPES.get(name, pl.String))
 
-    names = [name for name in kind.__struct_fields__ if name != "ranking"]
+    names = [name for name in kind.__struct_fields__ if name not in ("ranking", "caveats")]
     return pl.DataFrame(list(map(column, names))).rename({"run_id": "run"})

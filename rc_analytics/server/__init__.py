@@ -1,0 +1,1 @@
+"""`rca serve`: a thin HTTP shell over the run store."""

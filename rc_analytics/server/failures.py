@@ -1,0 +1,54 @@
+"""The one place where errors become statuses, and JSON or a page."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.exceptions import HTTPException
+
+from rc_analytics.errors import InputError, RcaError, WriteError
+
+_STATUS_BY_ENDING = {
+    "token_required": 401,
+    "_forbidden": 403,
+    "_not_found": 404,
+    "_conflict": 409,
+    "_too_large": 413,
+}
+
+
+def install(app: FastAPI) -> None:
+    for kind in (RcaError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, failure)
+
+
+def failure(request: Request, raised: Exception) -> Response:
+    status, error = _explained(raised)
+    # Where the store lies is no business of a client's.
+    message = str(error).replace(str(request.app.state.store.folder), "store")
+    response: Response
+    if request.url.path.startswith("/api/"):
+        response = JSONResponse({"reason": error.code, "detail": message}, status)
+    else:
+        response = PlainTextResponse(message, status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if isinstance(raised, HTTPException):
+        response.headers.update(raised.headers or {})
+    return response
+
+
+def _explained(raised: Exception) -> tuple[int, RcaError]:
+    fix = "check the address and what was sent"
+    match raised:
+        case WriteError():
+            return 507, raised
+        case RcaError(code=code):
+            statuses = (s for ending, s in _STATUS_BY_ENDING.items() if code.endswith(ending))
+            return next(statuses, 400), raised
+        case HTTPException(status_code=status, detail=detail):
+            return status, InputError("request", str(detail).rstrip("."), fix, f"http_{status}")
+        case RequestValidationError():
+            first = raised.errors()[0]
+            return 422, InputError(".".join(map(str, first["loc"])), first["msg"], fix)
+    fix = "see the server's output, and report the traceback"
+    return 500, RcaError("server", f"it stopped on {type(raised).__name__}", fix, "server_error")
