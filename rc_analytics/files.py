@@ -2,15 +2,21 @@
 
 import os
 import re
+import shutil
 import tempfile
+import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from rc_analytics.errors import InputError, WriteError, first_line
 
 PathLike = str | os.PathLike[str]
+
+_DRAFT = re.compile(r"\.rca-(?P<machine>[0-9a-f]{8})-(?P<pid>[1-9][0-9]{0,8})-")
+_ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def local_path(path: PathLike) -> Path:
@@ -54,7 +60,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             raise WriteError(path, "this is not a regular file", "give the path of a file")
         target.parent.mkdir(parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(dir=target.parent, prefix=".rca-", suffix=target.suffix)
+        handle, name = tempfile.mkstemp(target.suffix, draft_prefix(target.parent), target.parent)
         try:
             yield Path(name)
             os.fsync(handle)
@@ -62,6 +68,50 @@ def replacing(path: PathLike) -> Iterator[Path]:
         finally:
             os.close(handle)
             Path(name).unlink(missing_ok=True)
+
+
+def draft_prefix(folder: Path | None = None) -> str:
+    """How to start the name of a temporary file or folder in `folder`, by default the system's.
+
+    The name says which process made it, so that what a killed one left there is removed first.
+    """
+    _sweep(os.fspath(folder.absolute()) if folder else tempfile.gettempdir())
+    return f".rca-{_machine()}-{os.getpid()}-"
+
+
+@cache
+def _sweep(folder: str) -> None:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):  # another process may be removing it too
+                if _is_abandoned(entry):
+                    (shutil.rmtree if entry.is_dir() else os.unlink)(entry.path)
+
+
+def _is_abandoned(entry: os.DirEntry[str]) -> bool:
+    maker = _DRAFT.match(entry.name)
+    if not maker or os.name != "posix":
+        return False
+    status = entry.stat(follow_symlinks=False)
+    if status.st_uid != os.getuid():
+        return False
+    if maker["machine"] != _machine():  # on a shared disk, where its process cannot be asked for
+        return time.time() - status.st_mtime > _ABANDONED_SECONDS
+    try:
+        os.kill(int(maker["pid"]), 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+@cache
+def _machine() -> str:
+    """Names the place where a process id has its meaning: one boot of a host, or one container."""
+    place = os.uname().nodename if os.name == "posix" else ""
+    with suppress(OSError):
+        place += Path("/proc/sys/kernel/random/boot_id").read_text()
+        place += str(Path("/proc/self/ns/pid").readlink())
+    return f"{zlib.crc32(os.fsencode(place)):08x}"
 
 
 def write_file(path: PathLike, content: bytes) -> None:
