@@ -7,7 +7,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -112,6 +112,19 @@ def _machine() -> str:
         place += Path("/proc/sys/kernel/random/boot_id").read_text()
         place += str(Path("/proc/self/ns/pid").readlink())
     return f"{zlib.crc32(os.fsencode(place)):08x}"
+
+
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Wait until no other process is changing `folder`, on a disk that has locks."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 def write_file(path: PathLike, content: bytes) -> None:
