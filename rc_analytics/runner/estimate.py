@@ -12,6 +12,7 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import as_text
 from rc_analytics.evidence.measures import ANSWERED
 from rc_analytics.files import PathLike
+from rc_analytics.runner.budget import BYTES_PER_TOKEN, TOKEN_LIMITS
 from rc_analytics.runner.experiment import Experiment, ExperimentFile, read_experiment
 from rc_analytics.runner.items import DURATION
 from rc_analytics.runner.judge_prompt import instructions
@@ -20,12 +21,10 @@ from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Usage
 from rc_analytics.runner.templates import STEP_INPUT
 
-BYTES_PER_TOKEN = 4
 UNKNOWN_REPLY_TOKENS = 256
 _FRAMING_TOKENS = 8
 _TAG_TOKENS = 70
 _VERDICT_TOKENS = 60
-_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class CandidateEstimate(msgspec.Struct, frozen=True):
@@ -152,7 +151,7 @@ def _usage(stage: Stage, tokens: Mapping[str, float], reply: float) -> Usage:
         + sum(sizes[column] for column in template.columns)
         for template in filter(None, (stage.prompt, stage.system))
     )
-    limits = [(stage.variant.params or {}).get(name) for name in _TOKEN_LIMITS]
+    limits = [(stage.variant.params or {}).get(name) for name in TOKEN_LIMITS]
     reply = min([reply, *(limit for limit in limits if isinstance(limit, int))])
     return Usage(math.ceil(sent) + _FRAMING_TOKENS, math.ceil(reply))
 
