@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -14,7 +15,9 @@ LATIN = "aaabcdeeefghiiklmnnooprssttuw"
 MIXED = "aeinrstéèüñøабвгдежзиклмн的一是在人中あいうえお"
 LABELS = ["billing", "account", "technical", "shipping", "refund", "résiliation"]
 MIXED_LABELS = ["счёт", "账户", "technische störung", "配送", "devolución", "résiliation"]
+SPOKEN = ["it's", "don't", "Dr.", "um,", "well,", "and", "one", "twenty five", "$1,200", "colour"]
 LANGUAGES = ["en", "es", "de", "fr", "pt", "ja", "zh", "ru"]
+COPY_OPTIONS = {".json": "(array)", ".tsv": "(delimiter '\t')", ".txt": "(header false)"}
 
 
 class Maker:
@@ -72,6 +75,16 @@ class Maker:
     def summarize(self, count):
         return self.texts(count, 30, 90)
 
+    def write(self, count):
+        return self.texts(count, 500, 1_500)
+
+    def dictate(self, count):
+        """Sentences as a transcript has them, with capitals, punctuation and spoken numbers."""
+        plain, self.words = self.words, pl.concat([self.words, pl.Series(SPOKEN * 40)])
+        references, outputs = self.texts(count, 10, 30)
+        self.words = plain
+        return references + ".", lambda rate: outputs(rate).str.to_titlecase()
+
     def extract(self, count):
         values = {
             "vendor": '"' + self.phrases(count, 1) + '"',
@@ -103,6 +116,8 @@ class Maker:
             "reference": references,
             "language": self.pick(LANGUAGES, count),
         }
+        for number in range(self.workload.metadata):
+            items[f"note_{number}"] = self.pick(self.words if number % 2 else range(1_000), count)
         outputs = [
             {
                 "candidate_id": name,
@@ -136,8 +151,8 @@ def write_lines(workload):
 def write_tables(workload):
     maker = Maker(workload)
     names = ["base", "head", *(f"other-{n}" for n in range(2, workload.candidates))]
-    error_rates = {name: 0.05 + 0.03 * number for number, name in enumerate(names)}
-    size = workload.items if workload.shuffled else BLOCK_ITEMS
+    error_rates = {name: 0.05 + 0.03 * (number % 10) for number, name in enumerate(names)}
+    size = workload.items if workload.shuffled else BLOCK_ITEMS // -(-len(names) // 10)
     with Path("items.csv").open("wb") as table, Path("outputs.jsonl").open("wb") as lines:
         for start in range(0, workload.items, size):
             items, outputs = maker.block(start, min(size, workload.items - start), error_rates)
@@ -148,6 +163,37 @@ def write_tables(workload):
     Path("configurations.json").write_text(json.dumps(declared))
 
 
+def rewrite(files):
+    """Put the given files, each from its query, in place of the tables."""
+    database = duckdb.connect()
+    database.sql("""
+        create table items as from 'items.csv';
+        create table outputs as from 'outputs.jsonl';
+        create view wide as from items join (
+            from (select item_id, candidate_id, output from outputs)
+            pivot (first(output) for candidate_id in ('base', 'head'))
+        ) using (item_id)""")
+    for name in ("items.csv", "outputs.jsonl"):
+        Path(name).unlink()
+    for name, query in files.items():
+        if name.endswith(".xlsx"):
+            write_sheet(name, database.sql(query))
+            continue
+        options = "" if name == "request.json" else COPY_OPTIONS.get(Path(name).suffix, "")
+        database.sql(f"copy ({query}) to '{name}' {options}")
+
+
+def write_sheet(name, rows):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(name) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([rows.columns, *rows.fetchall()]):
+            sheet.write_row(number, 0, row)
+
+
 if __name__ == "__main__":
     asked = SimpleNamespace(**json.loads(sys.argv[1]))
     (write_lines if asked.lines else write_tables)(asked)
+    if asked.files:
+        rewrite(asked.files)

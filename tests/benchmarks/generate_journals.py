@@ -1,4 +1,4 @@
-"""Write two runs of a harness, `base` and `head`, into ./runs. The argument is their size."""
+"""Write two runs of a harness, `base` and `head`, into ./runs. The argument is a workload."""
 
 import json
 import random
@@ -41,4 +41,4 @@ def _status(draw):
 
 
 if __name__ == "__main__":
-    write_runs(int(sys.argv[1]))
+    write_runs(json.loads(sys.argv[1])["items"])

@@ -1,28 +1,38 @@
 """The suite for harness journals."""
 
 import json
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from dataclasses import replace
 
-from tests.benchmarks.racing import Case, Program
+from tests.benchmarks.racing import Case
+from tests.benchmarks.workloads import Workload
 
 CASES = 200_000
-COMPARE = ("harness", "compare", "base", "head", "--runs", "runs", "--format", "json")
+COMMANDS = {
+    "report": "head",
+    "flips": "--minimum 1",
+    "export": "head --name bench --label head --out upload.json",
+}
 
 
 def harness(bench):
-    """`rca harness compare` on cases with five checks each. A ratio up to 10 is linear."""
+    """`rca harness` on two runs with five checks to a case, against a query that joins them."""
+    workload = Workload("journals", bench.scaled(CASES))
+    floor = bench.script(workload, "floor_journals").yardstick()
 
-    def comparing(program, cases):
-        return Program(written(bench.cache, cases), (str(program), *COMPARE), changes, (0, 1))
+    def command(name, arguments):
+        return bench.rca(workload, "harness", name, *arguments.split(), "--runs", "runs")
 
-    rca, cases = Path(sys.executable).with_name("rca"), bench.scaled(CASES)
-    usual = comparing(rca, cases)
-    rivals = {"redcrown": comparing(bench.redcrown, cases)} if bench.redcrown else {}
-    yield Case(f"{cases:,} cases", usual, rivals)
-    yield Case(f"{cases * 10:,} cases", comparing(rca, cases * 10), {"a tenth": usual.yardstick()})
+    ours = replace(
+        command("compare", "base head --format json"), figures=changes, exit_codes=(0, 1)
+    )
+    rivals = {"floor": floor}
+    if bench.redcrown and bench.size != "large":
+        rivals["redcrown"] = replace(ours, command=(str(bench.redcrown), *ours.command[1:]))
+    yield Case(f"`compare`, {workload.items:,} cases", ours, rivals)
+    for name, arguments in COMMANDS.items():
+        yield Case(
+            f"`{name}`, {workload.items:,} cases", command(name, arguments), {"floor": floor}
+        )
 
 
 def changes(printed):
@@ -32,15 +42,3 @@ def changes(printed):
         for table in ("cases", "checks")
         for kind, found in document[table].items()
     }
-
-
-def written(cache, cases):
-    folder = cache / f"journals-{cases}"
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            script = Path(__file__).with_name("generate_journals.py")
-            subprocess.run([sys.executable, script, str(cases)], cwd=scratch, check=True)
-            folder.mkdir()
-            Path(scratch, "runs").rename(folder / "runs")
-    return folder

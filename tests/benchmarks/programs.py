@@ -10,7 +10,20 @@ import json
 import sys
 from collections import defaultdict
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+
+PAIRS = "'outputs.jsonl' join read_csv('items.csv', all_varchar = true) using (item_id)"
+LOG_MEANS = {
+    "promptfoo": """
+        select list_avg([result.score for result in results.results]) from read_json('log.json',
+        columns = {results: 'struct(results struct(score double)[])'},
+        maximum_object_size = 1e9)""",
+    "lm-eval": "select avg(exact_match) from 'samples_*.jsonl'",
+    "openai-batch": """
+        select avg((response.body.choices[1].message.content = reference)::int)
+        from 'log.jsonl' join 'items.jsonl' on custom_id = id::text""",
+}
 
 
 def pairs():
@@ -71,24 +84,45 @@ def batch_means(scores):
     return polars_means(pl.map_batches(sides, batch, pl.Float64, is_elementwise=True))
 
 
-def floor_classify():
+def floor_exact_match(pairs=PAIRS, **frames):
     import duckdb
 
-    query = """
+    if "sheet" in pairs:
+        frames["sheet"] = _sheet()
+    for name, frame in frames.items():
+        duckdb.register(name, frame)
+    query = f"""
         select candidate_id, avg((lower(trim(output)) = lower(trim(reference)))::int)
-        from 'outputs.jsonl' join read_csv('items.csv', all_varchar = true) using (item_id)
-        group by candidate_id"""
+        from {pairs} group by candidate_id"""
     return dict(duckdb.sql(query).fetchall())
 
 
-def floor_summarize():
+def _sheet():
+    import polars as pl
+    from python_calamine import load_workbook
+
+    header, *rows = load_workbook("wide.xlsx").get_sheet_by_index(0).to_python()
+    return pl.DataFrame(rows, header, orient="row")
+
+
+def frames(library):
+    module = import_module("pyarrow.parquet" if library == "pyarrow" else library)
+    read = module.read_table if library == "pyarrow" else module.read_parquet
+    return {name: read(f"{name}.parquet") for name in ("items", "outputs")}
+
+
+def floor_frames(library):
+    return floor_exact_match("outputs join items using (item_id)", **frames(library))
+
+
+def floor_similarity():
     from rapidfuzz.distance import Indel
     from rapidfuzz.process import cpdist
 
     return batch_means(partial(cpdist, scorer=Indel.normalized_similarity))
 
 
-def floor_extract():
+def floor_json_field_accuracy():
     """It is told the keys, ignores types, and stops at a malformed output."""
     import polars as pl
 
@@ -106,29 +140,153 @@ def floor_messy():
     return batch_means(lambda outputs, references: list(map(score, outputs, references)))
 
 
-def aligned():
-    return (Path(name).read_text("utf-8").splitlines() for name in ("reference.txt", "head.txt"))
+def floor_log(tool):
+    import duckdb
+
+    if tool != "inspect":
+        return {"head": duckdb.sql(LOG_MEANS[tool]).fetchall()[0][0]}
+    import zipfile  # DuckDB reads no archive
+
+    with zipfile.ZipFile("log.eval") as archive:
+        samples = (json.loads(archive.read(name)) for name in archive.namelist()[1:])
+        right = [sample["scores"]["match"]["value"] == "C" for sample in samples]
+    return {"head": sum(right) / len(right)}
 
 
-def jiwer():
-    from jiwer import wer
+def floor_export(style):
+    import duckdb
 
-    return {"head": wer(*aligned())}
+    query = """
+        from 'evidence/receipts-*.parquet' join 'evidence/items-*.parquet' using (item_id)
+        order by item_id, candidate_id"""
+    if style == "xlsx":
+        duckdb.sql(query).pl().write_excel("floor.xlsx")
+    else:
+        duckdb.sql(f"copy ({query}) to 'floor.{style}'")
 
 
-def rouge_score():
-    from rouge_score.rouge_scorer import RougeScorer
+def floor_document(name):
+    import duckdb
 
-    scores = [s["rougeL"].fmeasure for s in map(RougeScorer(["rougeL"]).score, *aligned())]
-    return {"head": sum(scores) / len(scores)}
+    duckdb.sql(f"select json_valid(content) from read_text('{name}')").fetchall()
 
 
-def api(metric):
-    """Not a rival: our own Python API, from paths to a summary frame."""
+def floor_store():
+    import duckdb
+
+    duckdb.sql("select max(run_id) from '.rca/runs/*/run.json'").fetchall()
+
+
+def floor_journals():
+    import duckdb
+
+    base, head = (
+        f"(select case_id, unnest(checks, recursive := true) from 'runs/{run}/*.jsonl')"
+        for run in ("base", "head")
+    )
+    query = f"select a.status, b.status, count(*) from {base} a join {head} b using (case_id, name)"
+    duckdb.sql(f"{query} group by all").fetchall()
+
+
+def library(metric):
+    files = (Path(name).read_text("utf-8") for name in ("reference.txt", "head.txt"))
+    return {"head": globals()[f"_{metric}"](*map(str.splitlines, files))}
+
+
+def _wer(references, outputs):
+    return import_module("jiwer").wer(references, outputs)
+
+
+def _cer(references, outputs):
+    return import_module("jiwer").cer(references, outputs)
+
+
+def _wer_normalized(*sides):
+    normalize = import_module("whisper_normalizer.english").EnglishTextNormalizer()
+    return _wer(*(list(map(normalize, texts)) for texts in sides))
+
+
+def _rouge_l(references, outputs):
+    scorer = import_module("rouge_score.rouge_scorer").RougeScorer(["rougeL"])
+    return sum(s["rougeL"].fmeasure for s in map(scorer.score, references, outputs)) / len(outputs)
+
+
+def _macro_f1(references, outputs):
+    labels = [output.lower() for output in outputs]
+    return import_module("sklearn.metrics").f1_score(references, labels, average="macro")
+
+
+def _bleu(references, outputs):
+    return import_module("sacrebleu").corpus_bleu(outputs, [references]).score
+
+
+def _chrf(references, outputs):
+    return import_module("sacrebleu").corpus_chrf(outputs, [references]).score
+
+
+def peer_evidently():
+    import pandas as pd
+    from evidently import Dataset
+    from evidently.descriptors import ExactMatch
+
+    items = pd.read_csv("items.csv", dtype=str)
+    rows = pd.read_json("outputs.jsonl", lines=True).merge(items, on="item_id")
+    for side in ("output", "reference"):
+        rows[side] = rows[side].str.strip().str.lower()
+    match = ExactMatch(columns=["output", "reference"], alias="score")
+    scored = Dataset.from_pandas(rows, descriptors=[match]).as_dataframe()
+    return scored.groupby("candidate_id")["score"].mean().astype(float).to_dict()
+
+
+def peer_pydantic_evals():
+    from pydantic_evals import Case, Dataset
+    from pydantic_evals.evaluators import EqualsExpected
+
+    async def replay(output):
+        return output.strip().lower()
+
+    def mean(cases):
+        dataset = Dataset(name="bench", cases=cases, evaluators=[EqualsExpected()])
+        return dataset.evaluate_sync(replay, progress=False).averages().assertions
+
+    cases = defaultdict(list)
+    for candidate, output, reference in pairs():
+        cases[candidate].append(Case(inputs=output, expected_output=reference.strip().lower()))
+    return {candidate: mean(own) for candidate, own in cases.items()}
+
+
+# The rest are no rivals, but our own Python API.
+
+
+def api_paths(metric, items="items.csv", outputs="outputs.jsonl"):
     import rc_analytics as rc
 
-    summary = rc.score("items.csv", "outputs.jsonl", metric=metric, evidence="evidence").summary()
+    summary = rc.score(items, outputs, metric=metric, evidence="evidence").summary()
     return dict(summary.select("candidate_id", "mean_quality").iter_rows())
+
+
+def api_frames(library):
+    return api_paths("exact_match", **frames(library))
+
+
+def api_ask():
+    import rc_analytics as rc
+
+    evidence, pair = rc.load("evidence"), {"candidate": "head", "baseline_candidate": "base"}
+    rc.check(evidence, "basic.json", baseline=evidence, **pair)
+    rc.compare(evidence, by="language", **pair)
+    return dict(evidence.summary().select("candidate_id", "mean_quality").iter_rows())
+
+
+def keep_runs(count):
+    import rc_analytics as rc
+
+    evidence = rc.score("items.csv", "outputs.jsonl", metric="exact_match", experiment_id="bench")
+    store = rc.Store()
+    if len(store.create().runs()) > int(count):
+        import_module("shutil").rmtree(store.folder)
+    for _ in range(int(count) - len(store.create().runs())):
+        store.keep(evidence)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 TOLERANCE = 1e-4  # some item scores are rounded to four places
+RANKED = 20
+PRIVATE = {"DO_NOT_TRACK": "1", "RCA_HOME": ".rca"}
 
 
 class BenchmarkError(Exception):
@@ -46,7 +48,7 @@ class Run:
 
 def run(program: Program) -> Run:
     # No program may read the user's own settings, or report its use.
-    environment = os.environ | {"HOME": str(program.folder), "DO_NOT_TRACK": "1"}
+    environment = os.environ | PRIVATE | {"HOME": str(program.folder)}
     log = program.folder / "stderr.log"
     with log.open("w") as errors:
         start = time.perf_counter()
@@ -88,9 +90,13 @@ def require_agreement(case: Case, printed: dict[Program, str]) -> None:
                 raise BenchmarkError(f"{case.title}: rca gives {ours}, and {name} {theirs}")
 
 
+def median(runs: list[Run], clock: str) -> float:
+    return statistics.median(getattr(one, clock) for one in runs)
+
+
 def table(cases: list[Case], runs: dict[Program, list[Run]], clock: str) -> str:
     def seconds(program: Program) -> float:
-        return statistics.median(getattr(one, clock) for one in runs[program])
+        return median(runs[program], clock)
 
     def against(case: Case, name: str) -> list[str]:
         if name not in case.rivals:
@@ -100,9 +106,28 @@ def table(cases: list[Case], runs: dict[Program, list[Run]], clock: str) -> str:
 
     names = list(dict.fromkeys(name for case in cases for name in case.rivals))
     header = ["Case", "rca", "Peak", *(cell for name in names for cell in (name, f"rca ÷ {name}"))]
-    rows = [header, ["---"] + ["--:"] * (len(header) - 1)]
+    rows = []
     for case in cases:
         peak = max(one.peak_mib for one in runs[case.ours])
         own = [case.title, f"{seconds(case.ours):.2f} s", f"{peak:,.0f} MiB"]
         rows.append(own + [cell for name in names for cell in against(case, name)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return _markdown(header, rows)
+
+
+def gaps(cases: list[Case], runs: dict[Program, list[Run]], clock: str) -> dict[str, float]:
+    """Each case's ratio to its floor, where it has one."""
+    return {
+        case.title: median(runs[case.ours], clock) / median(runs[case.rivals["floor"]], clock)
+        for case in cases
+        if "floor" in case.rivals
+    }
+
+
+def ranking(ratios: dict[str, float]) -> str:
+    worst = sorted(ratios, key=ratios.get, reverse=True)[:RANKED]
+    return _markdown(["Case", "rca ÷ floor"], [[name, f"{ratios[name]:.2f}"] for name in worst])
+
+
+def _markdown(header: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(header) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
+from tests.benchmarks.bench import Bench
 from tests.benchmarks.racing import BenchmarkError, Case, Program, race, table
-from tests.benchmarks.suites import SUITES, Bench
+from tests.benchmarks.suites import SUITES
 
 
-@pytest.mark.parametrize("suite", ["score", "variants", "analysis"])
+@pytest.mark.parametrize("suite", ["score", "formats", "analysis"])
 def test_the_programs_agree(suite, tmp_path):
     cases = list(SUITES[suite](Bench(tmp_path, scale=0.0005)))
     printed = table(cases, race(cases, rounds=1), "wall")

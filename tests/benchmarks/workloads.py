@@ -8,7 +8,14 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-METRICS = {"classify": "exact_match", "summarize": "similarity", "extract": "json_field_accuracy"}
+from tests.benchmarks.forms import FORMS
+
+METRICS = {
+    "classify": "exact_match",
+    "write": "exact_match",
+    "summarize": "similarity",
+    "extract": "json_field_accuracy",
+}
 LOGS = {
     "inspect": ("log.eval",),
     "promptfoo": ("log.json",),
@@ -16,6 +23,7 @@ LOGS = {
     "openai-batch": ("log.jsonl", "--items", "items.jsonl", "--metric", "exact_match"),
 }
 """The tasks that are another tool's log, with the arguments that import it."""
+_SCRIPTS = dict.fromkeys(LOGS, "generate_log.py") | {"journals": "generate_journals.py"}
 
 
 @dataclass(frozen=True)
@@ -32,12 +40,16 @@ class Workload:
     """Outputs come with a `score`."""
     lines: bool = False
     """Line-aligned text files, in place of tables."""
+    metadata: int = 0
+    """How many further columns the items have."""
+    form: str | None = None
+    """One of `FORMS`, in place of items.csv and outputs.jsonl."""
     seed: int = 1
 
     def written(self, cache: Path) -> Path:
         """The folder that holds this workload's files."""
-        script = Path(__file__).with_name("generate_log.py" if self.task in LOGS else "generate.py")
-        fields = json.dumps(asdict(self))
+        script = Path(__file__).with_name(_SCRIPTS.get(self.task, "generate.py"))
+        fields = json.dumps(asdict(self) | {"files": self.form and FORMS[self.form].files})
         key = hashlib.sha256(fields.encode() + script.read_bytes()).hexdigest()[:8]
         folder = cache / f"{self.task}-{self.items}-{key}"
         if not folder.exists():
