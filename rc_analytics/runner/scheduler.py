@@ -13,7 +13,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from rc_analytics.documents import convert
-from rc_analytics.errors import RcaError, quoted
+from rc_analytics.errors import quoted
+from rc_analytics.runner.budget import Allowance, Budget
+from rc_analytics.runner.budget import RunStoppedError as RunStoppedError
 from rc_analytics.runner.journal import Journal, Result
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import (
@@ -35,10 +37,6 @@ GRACE_SECONDS = 10
 """How long Ctrl-C waits for the calls in flight, which are already being paid for."""
 
 T = TypeVar("T")
-
-
-class RunStoppedError(RcaError):
-    """A run ended before all of its calls were made. Those that were made are in its journal."""
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,11 +73,13 @@ class Tally(msgspec.Struct):
 class Scheduler:
     """`each` spreads work over tasks, in which `call` gets one result. Use it in one event loop."""
 
-    def __init__(self, journal: Journal, limits: Limits, prices: Prices) -> None:
+    def __init__(
+        self, journal: Journal, limits: Limits, prices: Prices, allowance: Allowance | None = None
+    ) -> None:
         self.journal, self.limits, self.prices = journal, limits, prices
         self.tally = Tally()
         self._slots = asyncio.Semaphore(limits.concurrency)
-        self._budget = _Budget(journal, limits.max_cost)
+        self._budget = Budget(journal, limits.max_cost, prices, allowance)
         self._paused_until: dict[str, float] = defaultdict(float)
         self._futile: Counter[str] = Counter()
         self._stopped = asyncio.Event()
@@ -174,18 +174,15 @@ class Scheduler:
         name = provider.settings.provider
         while True:
             await self._sleep(self._paused_until[name] - time.monotonic())
-            async with self._slots:
-                held = await self._budget.hold(provider)
-                try:
-                    if self._cause:
-                        raise _HaltedError
-                    if self._paused_until[name] <= time.monotonic():  # or it began meanwhile
-                        start = time.perf_counter()
-                        reply = await provider.call(request)
-                        latency_ms = round((time.perf_counter() - start) * 1000, 3)
-                        return self._answered(key, provider, reply, latency_ms, attempts)
-                finally:
-                    self._budget.release(held)
+            async with self._slots, self._budget.holding(provider, request) as hold:
+                if self._cause:
+                    raise _HaltedError
+                if self._paused_until[name] <= time.monotonic():  # or it began meanwhile
+                    start = time.perf_counter()
+                    reply = await provider.call(request)
+                    latency_ms = round((time.perf_counter() - start) * 1000, 3)
+                    hold.result = self._answered(key, provider, reply, latency_ms, attempts)
+                    return hold.result
 
     def _answered(
         self, key: str, provider: Provider, reply: Reply, latency_ms: float, attempts: int
@@ -232,40 +229,6 @@ class Scheduler:
 
 class _HaltedError(Exception):
     """Ends one task, because something else has stopped the run."""
-
-
-class _Budget:
-    """Starts a call only if the cap would bear it, at the highest price seen for its model."""
-
-    def __init__(self, journal: Journal, cap: float | None) -> None:
-        self._journal, self._cap = journal, cap
-        self._dearest: dict[int, float] = {}
-        self._held: list[float] = []
-        self._released = asyncio.Event()
-
-    def learn(self, provider: Provider, cost: float | None) -> None:
-        if self._cap and cost is not None:
-            self._dearest[id(provider)] = max(self._dearest.get(id(provider), 0), cost)
-
-    async def hold(self, provider: Provider) -> float | None:
-        while self._cap:
-            left = self._cap - self._journal.spent_usd
-            price = self._dearest.get(id(provider), left)  # a first call goes alone
-            if left > 0 and round(left - price - sum(self._held), 12) >= 0:
-                self._held.append(price)
-                return price
-            if not self._held:
-                spent = f"${self._journal.spent_usd:.6g} of ${self._cap:.6g} is spent"
-                problem = f"{spent}, and the next call could pass the cap"
-                raise RunStoppedError("--max-cost", problem, "raise it", "max_cost_reached")
-            self._released.clear()
-            await self._released.wait()
-        return None
-
-    def release(self, held: float | None) -> None:
-        if held is not None:
-            self._held.remove(held)
-            self._released.set()
 
 
 def _wait(outcome: Future[T], seconds: float) -> None:

@@ -31,7 +31,7 @@ def local_audio(
 ) -> Audio:
     """The recording at a path or `file:` address. Its own length counts before `seconds`."""
     try:
-        path = (base / local_path(_without_scheme(uri))).resolve()
+        path = (base / local_path(without_scheme(uri))).resolve()
     except (InputError, ValueError):
         fix = "download the recording and give its path"
         raise InputError(place, "audio must be a local file", fix) from None
@@ -53,7 +53,7 @@ async def content_of(audio: Audio) -> bytes:
         raise CaseError("bad_request", problem) from None
 
 
-def _without_scheme(uri: str) -> str:
+def without_scheme(uri: str) -> str:
     from urllib.request import url2pathname
 
     if not uri.startswith("file:"):
