@@ -1,16 +1,19 @@
 """A table of any size, written as CSV, JSON, Parquet or a workbook, a batch at a time."""
 
+import io
 import tempfile
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 import polars.selectors as cs
 
-from rc_analytics.errors import InputError, quoted
+from rc_analytics.errors import InputError, first_line, quoted
 from rc_analytics.evidence.folder import as_text
-from rc_analytics.files import PathLike, local_path, replacing
+from rc_analytics.files import PathLike, draft_prefix, local_path, replacing, writing
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
 
@@ -36,10 +39,13 @@ def write_table(rows: pl.LazyFrame, path: PathLike, style: str, *, raw: bool = F
     """Write atomically. Returns how many cells were guarded against being run as formulas."""
     with replacing(path) as draft, draft.open("wb") as file:
         if style == "xlsx":
-            _write_workbook(rows, file, path)
+            file.write(_workbook(rows, path))
             return 0
         if style == "parquet":
-            rows.sink_parquet(file)
+            try:
+                rows.sink_parquet(file)
+            except pl.exceptions.ComputeError as error:  # how polars reports a full disk
+                raise OSError(first_line(error).rpartition(": ")[2]) from error
             return 0
         return write_text(rows, file.write, style, raw=raw)
 
@@ -89,7 +95,7 @@ def _write_delimited(
     return guarded
 
 
-def _write_workbook(rows: pl.LazyFrame, file: BinaryIO, place: PathLike) -> None:
+def _workbook(rows: pl.LazyFrame, place: PathLike) -> memoryview:
     try:
         import xlsxwriter
     except ImportError as error:
@@ -102,19 +108,33 @@ def _write_workbook(rows: pl.LazyFrame, file: BinaryIO, place: PathLike) -> None
         problem = f"there are {height:,} rows of {len(names):,} columns, and a sheet holds {most}"
         raise InputError(place, problem, _OTHER_FORMATS)
     records = (record for batch in _batches(rows) for record in flat(batch).iter_rows())
+    # After a failed write xlsxwriter leaves its archive open, and only in memory can that close.
+    archive = io.BytesIO()
     with (
-        tempfile.TemporaryDirectory(prefix=".rca-") as scratch,
-        xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch}) as book,
+        writing(Path(tempfile.gettempdir())),
+        tempfile.TemporaryDirectory(prefix=draft_prefix()) as scratch,
     ):
-        book.use_zip64()
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        for row, record in enumerate(chain([names], records)):
-            for column, value in enumerate(record):
-                if value is not None and not _write_cell(sheet, row, column, value):
-                    where = f"{place}, row {row + 1:,}, column {quoted(names[column])}"
-                    problem = f"the text is over the {EXCEL_CELL_LENGTH:,} characters of a cell"
-                    raise InputError(where, problem, _OTHER_FORMATS)
+        try:
+            with xlsxwriter.Workbook(archive, {"constant_memory": True, "tmpdir": scratch}) as book:
+                book.use_zip64()
+                _fill(book.add_worksheet(), names, records, place)
+        except xlsxwriter.exceptions.FileCreateError as error:
+            [cause] = error.args
+            traceback.clear_frames(cause.__traceback__)
+            raise cause from None
+    return archive.getbuffer()
+
+
+def _fill(
+    sheet: Any, names: list[str], records: Iterator[Sequence[object]], place: PathLike
+) -> None:
+    sheet.freeze_panes(1, 0)
+    for row, record in enumerate(chain([names], records)):
+        for column, value in enumerate(record):
+            if value is not None and not _write_cell(sheet, row, column, value):
+                where = f"{place}, row {row + 1:,}, column {quoted(names[column])}"
+                problem = f"the text is over the {EXCEL_CELL_LENGTH:,} characters of a cell"
+                raise InputError(where, problem, _OTHER_FORMATS)
 
 
 def _write_cell(sheet: Any, row: int, column: int, value: object) -> bool:
