@@ -1,5 +1,6 @@
 """Strict reading of JSON documents: requests, policies, configurations and JSON evidence."""
 
+import codecs
 import json
 import math
 import re
@@ -20,6 +21,18 @@ T = TypeVar("T")
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f]..)|.)", re.IGNORECASE)
 _TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*:)?|[{}]|[\w.+-]+')
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
+
+_NEARBY = 200
+_SLIPS = {
+    r",\s*[]}]": "remove the comma before the closing bracket",
+    r"```": "remove the ``` lines round it",
+    r"//|/\*|#": "remove the comment, since JSON has none",
+    r"['\u2018\u2019\u201c-\u201e]": 'use straight double quotes (") round each key and text',
+    r"(True|False|None)\b": "write true, false and null, which Python spells otherwise",
+    r"\\": "write a backslash as \\\\, or use / in a path",
+    r"[\u00a0\u2000-\u200b\u202f\u3000]": "type a plain space in place of the special one there",
+}
+"""What people type that JSON forbids, by what stands where the parser stopped."""
 
 
 class RepeatedKeyError(ValueError):
@@ -46,15 +59,14 @@ def decode(
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = first_line + error.object.count(b"\n", 0, error.start)
-        problem = "the text is not UTF-8"
+        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        problem = "the text is not UTF-8" + " but UTF-16, as PowerShell's > writes" * is_utf16
         raise InputError(f"{path}, line {line}", problem, fix, "invalid_{}_json") from None
 
 
 def parse_object(content: bytes, path: object, max_values: float = math.inf) -> dict[str, Any]:
     """The JSON object in `content`. Repeated keys, NaN and deep nesting are refused."""
     text = decode(content, path)
-    if not text.strip():
-        raise InputError(path, "the file is empty", "write a JSON object in it", "invalid_{}_json")
     document = parse_json(text, path, parse_constant=_refuse, parse_float=_finite)
     if not isinstance(document, dict):
         fix = "wrap the content in { }"
@@ -69,10 +81,14 @@ def parse_json(text: str, path: object, line: int | None = None, **hooks: Any) -
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats, **hooks)
     except json.JSONDecodeError as error:
+        if not (line or text.strip()):
+            raise InputError(
+                path, "the file is empty", "write JSON in it", "invalid_{}_json"
+            ) from None
         place = f"{path}, line {line or error.lineno}"
         problem = f"broken JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
         fix = "write one whole JSON object on each line" if line else "mend the JSON there"
-        raise InputError(place, problem, fix, "invalid_{}_json") from None
+        raise InputError(place, problem, _slip(error) or fix, "invalid_{}_json") from None
     except RepeatedKeyError as error:
         place = f"{path}, line {line or _line_of_fault(text)}"
         problem = f"the key {quoted(error)} is repeated in one object"
@@ -114,7 +130,20 @@ def convert(value: object, kind: type[T], place: object, *, fix: str, code: str)
         problem, _, field = str(error).partition(" - at ")
         field = field.strip("`").removeprefix("$").removeprefix(".")
         problem = problem[0].lower() + problem[1:]
+        problem = problem.replace(r"`str` matching regex '\\S'", "text that is not blank")
         raise InputError(f"{place}, {field}" if field else place, problem, fix, code) from None
+
+
+def _slip(error: json.JSONDecodeError) -> str | None:
+    if error.msg.startswith("Invalid control"):
+        return "close the quotes, and inside them write a line break as \\n and a tab as \\t"
+    # Before Python 3.13, the parser stops at the bracket after a trailing comma.
+    before = error.doc[max(error.pos - _NEARBY, 0) : error.pos].rstrip()
+    ahead = error.doc[error.pos : error.pos + _NEARBY]
+    texts = (ahead, "," + ahead) if before.endswith(",") else (ahead,)
+    return next(
+        (fix for slip, fix in _SLIPS.items() if any(re.match(slip, t) for t in texts)), None
+    )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -116,8 +116,7 @@ class PolicyFile(msgspec.Struct, frozen=True):
             field = ".".join(filter(None, (path, error.place.removeprefix(", "))))
             example = _EXAMPLES.get(re.sub(r".*\.|\[.*?\]", "", field))
             fix = fix or (f"write {example}" if example else _general_fix(field))
-            problem = error.problem.replace(r"`str` matching regex '\\S'", "text that is not blank")
-            raise InputError(self._place(field), problem, fix, INVALID) from None
+            raise InputError(self._place(field), error.problem, fix, INVALID) from None
 
     def _place(self, path: str) -> str:
         return f"{self.place}, {path}" if path else str(self.place)

@@ -1,5 +1,6 @@
 """Strict reading of a YAML document: plain data, no repeated keys, and bounded in size."""
 
+import re
 import warnings
 from typing import Any
 
@@ -14,6 +15,11 @@ MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 50_000
 
 _INVALID = "invalid_{}_yaml"
+_SLIPS = {
+    r"^```": "remove the ``` lines round it",
+    r"^ *\t": "indent with spaces, and not with tabs",
+    r"(^ *|:)\u00a0": "type plain spaces in place of the no-break ones, which come from pasting",
+}
 
 
 def parse_yaml(content: bytes, path: object) -> dict[str, Any]:
@@ -37,8 +43,7 @@ def load_yaml(content: bytes, path: object) -> Any:
     except MarkedYAMLError as error:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         place = _line(path, error.problem_mark)
-        fix = "check the indentation there, and put quotes round SQL"
-        raise InputError(place, f"broken YAML ({problem})", fix, _INVALID) from None
+        raise InputError(place, f"broken YAML ({problem})", _fix(text), _INVALID) from None
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         # ruamel lets out the errors of an impossible date, a misused tag or an unknown version.
         problem = f"broken YAML ({first_line(error)})"
@@ -67,6 +72,12 @@ def _refuse_excess(text: str, path: object) -> None:
         if values > MAX_YAML_VALUES:
             problem = f"with aliases written out, there are more than {MAX_YAML_VALUES:,} values"
             raise InputError(place, problem, "repeat less", "json_too_complex")
+
+
+def _fix(text: str) -> str:
+    """The parser often stops lines after the cause, and a tab or a special space cannot be seen."""
+    slips = (fix for slip, fix in _SLIPS.items() if re.search(slip, text, re.MULTILINE))
+    return next(slips, "check the indentation there, and put quotes round SQL")
 
 
 def _line(path: object, mark: Any) -> str:

@@ -10,12 +10,15 @@ import click
 from click import option
 
 from rc_analytics.cli.console import say, working
+from rc_analytics.documents import decode, read_bytes
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.files import local_path, reading, refuse_overlap
+from rc_analytics.files import local_path, refuse_overlap
 from rc_analytics.render.document import to_json, to_markdown, to_text, visible
 
 if TYPE_CHECKING:
     from rc_analytics.evidence.session import Session
+
+MAX_SQL_BYTES = 10 << 20
 
 # The UTF-8 of every control character but tab and the line ends.
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
@@ -62,10 +65,9 @@ def command(
         return _list(query, style)
     if query is None:
         raise click.UsageError("it takes a query, or else --list")
-    script = [local_path(query)] if query.endswith(".sql") else []
+    script = [local_path(query)] if query.lower().endswith(".sql") else []
     for path in script:
-        with reading(path):
-            query = path.read_text("utf-8-sig", "replace")
+        query = decode(read_bytes(path, MAX_SQL_BYTES), path).replace("\r\n", "\n")
     parameters = dict(map(_assignment, assignments))
     if not output and style not in ("json", "csv"):
         with working("Querying"), _asking(query, evidence, parameters) as (database, values):
