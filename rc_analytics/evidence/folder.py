@@ -3,9 +3,10 @@
 import atexit
 import hashlib
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,12 +18,14 @@ import polars as pl
 from rc_analytics.engines import WORKERS, in_parallel
 from rc_analytics.errors import InputError, WriteError, first_line
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manifest
-from rc_analytics.files import reading, writing
+from rc_analytics.files import draft_prefix, exclusively, reading, writing
 
 PART_BYTES = 24 << 20
 
 WRITERS = WORKERS + 2  # some are always waiting for the disk
-_DRAFT = ".rca-"
+_PART_FILE = re.compile(r"(items|candidates|receipts|scores)-[0-9]{5,}-[0-9a-f]{12}\.parquet")
+_NOT_CONTENT = re.compile(rf"\.rca-.*|\.DS_Store|lost\+found|{_PART_FILE.pattern}")
+_EXACT_IN_A_FLOAT = 2**53
 _FREE_TEXT_BYTES = 64
 _MOST_HELD_OPEN = 100 if os.name == "posix" else 0
 _TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
@@ -38,7 +41,7 @@ def new_draft(beside: Path | None = None) -> Path:
         home = beside.resolve()
     with writing(beside or home):
         home.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=home, prefix=_DRAFT))
+        draft = Path(tempfile.mkdtemp(dir=home, prefix=draft_prefix(home)))
     owner = os.getpid()  # a forked worker that ends must not take its parent's files
     atexit.register(lambda: discard(draft) if os.getpid() == owner else None)
     return draft
@@ -78,21 +81,29 @@ def frame_bytes(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
 
 
-def common_schema(schemas: list[pl.Schema]) -> pl.Schema:
+def long_integers(frame: pl.DataFrame) -> set[str]:
+    """The columns that a float would round."""
+    wholes = (column for column in frame if column.dtype == pl.Int64)
+    return {c.name for c in wholes if not c.is_between(-_EXACT_IN_A_FLOAT, _EXACT_IN_A_FLOAT).all()}
+
+
+def common_schema(schemas: list[pl.Schema], long: Collection[str] = ()) -> pl.Schema:
     """Every column, in a type that loses nothing: numbers stay numbers, other mixes become text."""
     seen: dict[str, set[pl.DataType]] = {}
     for schema in schemas:
         for name, dtype in schema.items():
             seen.setdefault(name, set()).update({dtype} - {pl.Null()})
 
-    def widest(types: set[pl.DataType]) -> pl.DataType:
+    def widest(name: str, types: set[pl.DataType]) -> pl.DataType:
         if len(types) == 1:
             return next(iter(types))
         if types and all(dtype.is_numeric() and dtype not in _TOO_WIDE for dtype in types):
-            return pl.Int64() if all(dtype.is_integer() for dtype in types) else pl.Float64()
+            if all(dtype.is_integer() for dtype in types):
+                return pl.Int64()
+            return pl.String() if name in long else pl.Float64()
         return pl.String()
 
-    return pl.Schema({name: widest(types) for name, types in seen.items()})
+    return pl.Schema({name: widest(name, types) for name, types in seen.items()})
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -118,7 +129,9 @@ def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 
 def concatenated(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    schema = common_schema([frame.schema for frame in frames])
+    schemas = [frame.schema for frame in frames]
+    is_mixed = any(schema != schemas[0] for schema in schemas)
+    schema = common_schema(schemas, set().union(*map(long_integers, frames)) if is_mixed else ())
     return pl.concat([conform(frame, schema) for frame in frames])
 
 
@@ -131,6 +144,7 @@ class TableWriter:
         self._waiting_bytes = 0
         self._written: list[tuple[pl.Schema, Future[Part]]] = []
         self._taken = 0
+        self._long: set[str] = set()
 
     def add(self, rows: pl.DataFrame) -> None:
         self._waiting.append(rows)
@@ -144,6 +158,7 @@ class TableWriter:
         if len(self._written) >= WRITERS:
             self._written[-WRITERS][1].result()  # a slow disk must not fill the memory
         part = concatenated(self._waiting)
+        self._long |= long_integers(part)
         self._written.append(
             (part.schema, self._pool.submit(self._write, len(self._written), part))
         )
@@ -158,7 +173,7 @@ class TableWriter:
     def finish(self) -> list[Part]:
         """The parts, all with one schema: those from before a late column are written again."""
         self.flush()
-        schema = common_schema([own for own, _ in self._written])
+        schema = common_schema([own for own, _ in self._written], self._long)
         parts = [job.result() for _, job in self._written]
         for number, (own, _) in enumerate(self._written):
             if own != schema:
@@ -193,7 +208,10 @@ def replaceable_parts(destination: Path) -> list[Part]:
     with writing(destination):
         if not destination.exists():
             return []
-        if destination.is_dir() and all(p.name.startswith(_DRAFT) for p in destination.iterdir()):
+        # Parts with no manifest are those of a first run that was killed as it moved them in.
+        if destination.is_dir() and all(
+            _NOT_CONTENT.fullmatch(p.name) for p in destination.iterdir()
+        ):
             return []
     try:
         return read_manifest(destination).tables.parts
@@ -204,21 +222,26 @@ def replaceable_parts(destination: Path) -> list[Part]:
 
 def publish(draft: Path, manifest: Manifest, destination: Path) -> None:
     """Move a draft into place. Replacing the manifest is the one step that switches runs."""
-    old_parts = replaceable_parts(destination)
     new_files = [part.file for part in manifest.tables.parts]
     with writing(destination):
         if not destination.exists():
-            draft.rename(destination.resolve())
-            return
-        destination.chmod(0o700)
-        with ExitStack() as held:
+            try:
+                draft.rename(destination.resolve())
+                return
+            except OSError:
+                if not destination.is_dir():  # if it is, another run has just made it
+                    raise
+        with exclusively(destination), ExitStack() as held:
+            old_files = {part.file for part in replaceable_parts(destination)}
+            old_files |= {p.name for p in destination.iterdir() if _PART_FILE.fullmatch(p.name)}
+            destination.chmod(0o700)
             # Freeing a large file is slow. Held open, it is freed on closing, in the background.
-            for part in old_parts[:_MOST_HELD_OPEN]:
+            for name in sorted(old_files)[:_MOST_HELD_OPEN]:
                 with suppress(FileNotFoundError):
-                    held.enter_context((destination / part.file).open("rb"))
+                    held.enter_context((destination / name).open("rb"))
             for name in [*new_files, MANIFEST]:
                 (draft / name).replace(destination / name)
-            for name in {part.file for part in old_parts}.difference(new_files):
+            for name in old_files.difference(new_files):
                 (destination / name).unlink(missing_ok=True)
             Thread(target=held.pop_all().close).start()
     discard(draft)
