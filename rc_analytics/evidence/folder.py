@@ -6,12 +6,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 import polars as pl
 
@@ -23,9 +23,9 @@ from rc_analytics.files import draft_prefix, exclusively, reading, writing
 PART_BYTES = 24 << 20
 
 WRITERS = WORKERS + 2  # some are always waiting for the disk
-_PART_FILE = re.compile(r"(items|candidates|receipts|scores)-[0-9]{5,}-[0-9a-f]{12}\.parquet")
-_NOT_CONTENT = re.compile(rf"\.rca-.*|\.DS_Store|lost\+found|{_PART_FILE.pattern}")
-_EXACT_IN_A_FLOAT = 2**53
+PART_FILE = re.compile(r"(items|candidates|receipts|scores)-[0-9]{5,}-[0-9a-f]{12}\.parquet")
+NOT_CONTENT = re.compile(rf"\.rca-.*|\.DS_Store|lost\+found|{PART_FILE.pattern}")
+_EXACT_FLOAT = 2**53
 _FREE_TEXT_BYTES = 64
 _MOST_HELD_OPEN = 100 if os.name == "posix" else 0
 _TOO_WIDE = (pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
@@ -81,29 +81,39 @@ def frame_bytes(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
 
 
-def long_integers(frame: pl.DataFrame) -> set[str]:
+class Shape(NamedTuple):
+    """What decides the type of each column, when a frame is joined with others."""
+
+    schema: pl.Schema
+    blank: set[str]
+    """The columns with no value. Their type says little: it may be text for want of a better."""
+    long: set[str]
     """The columns that a float would round."""
-    wholes = (column for column in frame if column.dtype == pl.Int64)
-    return {c.name for c in wholes if not c.is_between(-_EXACT_IN_A_FLOAT, _EXACT_IN_A_FLOAT).all()}
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> "Shape":
+        wholes = (column for column in frame if column.dtype == pl.Int64)
+        long = {c.name for c in wholes if not c.is_between(-_EXACT_FLOAT, _EXACT_FLOAT).all()}
+        return cls(frame.schema, {c.name for c in frame if c.null_count() == len(c)}, long)
 
 
-def common_schema(schemas: list[pl.Schema], long: Collection[str] = ()) -> pl.Schema:
+def common_schema(shapes: list[Shape]) -> pl.Schema:
     """Every column, in a type that loses nothing: numbers stay numbers, other mixes become text."""
-    seen: dict[str, set[pl.DataType]] = {}
-    for schema in schemas:
-        for name, dtype in schema.items():
-            seen.setdefault(name, set()).update({dtype} - {pl.Null()})
 
-    def widest(name: str, types: set[pl.DataType]) -> pl.DataType:
+    def widest(name: str) -> pl.DataType:
+        having = [shape for shape in shapes if shape.schema.get(name, pl.Null) != pl.Null]
+        filled = [shape for shape in having if name not in shape.blank]
+        types = {shape.schema[name] for shape in filled or having}
         if len(types) == 1:
             return next(iter(types))
         if types and all(dtype.is_numeric() and dtype not in _TOO_WIDE for dtype in types):
             if all(dtype.is_integer() for dtype in types):
                 return pl.Int64()
-            return pl.String() if name in long else pl.Float64()
+            return pl.String() if any(name in shape.long for shape in shapes) else pl.Float64()
         return pl.String()
 
-    return pl.Schema({name: widest(name, types) for name, types in seen.items()})
+    names = dict.fromkeys(name for shape in shapes for name in shape.schema)
+    return pl.Schema({name: widest(name) for name in names})
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -119,7 +129,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     def column(name: str, dtype: pl.DataType) -> pl.Series:
-        if name not in frame.columns:
+        if name not in frame.columns or not frame[name].count():
             return pl.Series(name, dtype=dtype).extend_constant(None, frame.height)
         return as_text(frame[name]) if dtype == pl.String else frame[name].cast(dtype)
 
@@ -129,22 +139,29 @@ def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 
 def concatenated(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    schemas = [frame.schema for frame in frames]
-    is_mixed = any(schema != schemas[0] for schema in schemas)
-    schema = common_schema(schemas, set().union(*map(long_integers, frames)) if is_mixed else ())
-    return pl.concat([conform(frame, schema) for frame in frames])
+    schema = frames[0].schema
+    if pl.Null in schema.dtypes() or any(frame.schema != schema for frame in frames[1:]):
+        schema = common_schema(list(map(Shape.of, frames)))
+        frames = [conform(frame, schema) for frame in frames]
+    return pl.concat(frames)
+
+
+class Written(NamedTuple):
+    """A part, before it is known whether the other parts of its table have the same columns."""
+
+    part: Part
+    shape: Shape
 
 
 class TableWriter:
     """Writes one table as Parquet parts, in the background, as its rows arrive."""
 
     def __init__(self, folder: Path, table: str, pool: Executor) -> None:
-        self._folder, self._table, self._pool = folder, table, pool
+        self.folder, self._table, self._pool = folder, table, pool
         self._waiting: list[pl.DataFrame] = []
         self._waiting_bytes = 0
-        self._written: list[tuple[pl.Schema, Future[Part]]] = []
+        self._jobs: list[Future[Written]] = []
         self._taken = 0
-        self._long: set[str] = set()
 
     def add(self, rows: pl.DataFrame) -> None:
         self._waiting.append(rows)
@@ -155,46 +172,49 @@ class TableWriter:
     def flush(self) -> None:
         if not self._waiting:
             return
-        if len(self._written) >= WRITERS:
-            self._written[-WRITERS][1].result()  # a slow disk must not fill the memory
-        part = concatenated(self._waiting)
-        self._long |= long_integers(part)
-        self._written.append(
-            (part.schema, self._pool.submit(self._write, len(self._written), part))
-        )
+        if len(self._jobs) >= WRITERS:
+            self._jobs[-WRITERS].result()  # a slow disk must not fill the memory
+        rows = concatenated(self._waiting)
+        self._jobs.append(self._pool.submit(self._write, len(self._jobs), rows))
         self._waiting, self._waiting_bytes = [], 0
+
+    def written(self) -> list[Written]:
+        self.flush()
+        return [job.result() for job in self._jobs]
 
     def take_parts(self) -> list[Part]:
         """The parts that hold the rows added since this was last called."""
-        self.flush()
-        fresh, self._taken = self._written[self._taken :], len(self._written)
-        return [job.result() for _, job in fresh]
+        written = self.written()
+        fresh, self._taken = written[self._taken :], len(written)
+        return [one.part for one in fresh]
 
     def finish(self) -> list[Part]:
         """The parts, all with one schema: those from before a late column are written again."""
-        self.flush()
-        schema = common_schema([own for own, _ in self._written], self._long)
-        parts = [job.result() for _, job in self._written]
-        for number, (own, _) in enumerate(self._written):
-            if own != schema:
-                stale = self._folder / parts[number].file
+        written = self.written()
+        schema = common_schema([one.shape for one in written])
+        for number, one in enumerate(written):
+            if one.shape.schema != schema:
+                stale = self.folder / one.part.file
                 rows = pl.read_parquet(stale.read_bytes())
                 stale.unlink()
-                parts[number] = self._write(number, conform(rows, schema))
-        return parts
+                written[number] = self._write(number, conform(rows, schema))
+        return [one.part for one in written]
 
-    def _write(self, number: int, rows: pl.DataFrame) -> Part:
-        path = self._folder / f"{self._table}-{number}"
+    def _write(self, number: int, rows: pl.DataFrame) -> Written:
+        path = self.folder / f"{self._table}-{number}"
         with _private(path) as file:
             try:
                 rows.write_parquet(file, compression=_compression(rows), statistics=False)
             except pl.exceptions.ComputeError as error:  # how polars reports a full disk
                 raise OSError(first_line(error).rpartition(": ")[2]) from error
-        sha256 = _sha256(path)
-        # With the digest in its name, a new part never replaces one that the old manifest needs.
-        part = Part(f"{self._table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows.height)
-        path.rename(self._folder / part.file)
-        return part
+        part = numbered_part(self._table, number, _sha256(path), rows.height)
+        path.rename(self.folder / part.file)
+        return Written(part, Shape.of(rows))
+
+
+def numbered_part(table: str, number: int, sha256: str, rows: int) -> Part:
+    """With the digest in its name, a new part never replaces one that the old manifest needs."""
+    return Part(f"{table}-{number:05d}-{sha256[:12]}.parquet", sha256, rows)
 
 
 def _compression(rows: pl.DataFrame) -> Literal["snappy", "uncompressed"]:
@@ -210,7 +230,7 @@ def replaceable_parts(destination: Path) -> list[Part]:
             return []
         # Parts with no manifest are those of a first run that was killed as it moved them in.
         if destination.is_dir() and all(
-            _NOT_CONTENT.fullmatch(p.name) for p in destination.iterdir()
+            NOT_CONTENT.fullmatch(p.name) for p in destination.iterdir()
         ):
             return []
     try:
@@ -233,7 +253,7 @@ def publish(draft: Path, manifest: Manifest, destination: Path) -> None:
                     raise
         with exclusively(destination), ExitStack() as held:
             old_files = {part.file for part in replaceable_parts(destination)}
-            old_files |= {p.name for p in destination.iterdir() if _PART_FILE.fullmatch(p.name)}
+            old_files |= {p.name for p in destination.iterdir() if PART_FILE.fullmatch(p.name)}
             destination.chmod(0o700)
             # Freeing a large file is slow. Held open, it is freed on closing, in the background.
             for name in sorted(old_files)[:_MOST_HELD_OPEN]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -19,6 +20,19 @@ Partition = tuple[pl.DataFrame, Iterable[pl.DataFrame]]
 """Some of the items, and batches that hold all of their outputs."""
 
 
+class Piece(NamedTuple):
+    """One partition's rows of one batch. A batch is one file, however many partitions there are."""
+
+    path: Path
+    start: int
+    length: int
+
+    def read(self) -> pl.DataFrame:
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(self.start)
+            return pl.read_ipc(file.read(self.length))
+
+
 def partitions(
     items: Iterable[pl.DataFrame], outputs: Iterable[pl.DataFrame], scratch: Path
 ) -> Iterator[Partition]:
@@ -29,7 +43,7 @@ def partitions(
         if size <= MEMORY_BYTES:
             held.append(batch)
         else:
-            overflow.append(_store(batch, scratch / f"overflow-{number}"))
+            overflow += _store([batch], scratch / f"overflow-{number}")
     if not overflow:
         rest = iter(outputs)
         first = list(islice(rest, 1))  # this sets the readers going while the items are indexed
@@ -37,49 +51,56 @@ def partitions(
         return
 
     count = min(math.ceil(size / MEMORY_BYTES), _MOST_PARTITIONS)
-    no_items = batch.clear()
-    item_files = _split(chain(held, map(_take, overflow)), count, scratch / "items")
+    item_pieces = split(chain(held, map(_take, overflow)), count, scratch / "items")
     held.clear()
-    output_files = _split(outputs, count, scratch / "outputs")
-    for own_items, own_outputs in zip(item_files, output_files, strict=True):
-        some_items = concatenated([no_items, *in_parallel(_take, own_items)])
-        yield some_items, _merged(in_parallel(_take, own_outputs))
+    output_pieces = split(outputs, count, scratch / "outputs")
+    for own in zip(item_pieces, output_pieces, strict=True):
+        yield joined(*(in_parallel(Piece.read, pieces) for pieces in own))
 
 
-def _split(batches: Iterable[pl.DataFrame], count: int, stem: Path) -> list[list[Path]]:
-    """Store the rows by the hash of their item id, and return each partition's files."""
+def split(batches: Iterable[pl.DataFrame], count: int, stem: Path) -> list[list[Piece]]:
+    """Store the rows by the hash of their item id, and return each partition's pieces."""
     # The seed is its own, or a partition's ids would crowd a few of the slots of its index.
-    partition = (pl.col("item_id").hash(seed=1 << 32) % count).cast(pl.UInt8).alias(_PARTITION)
+    partition = (pl.col("item_id").hash(seed=1 << 32) % count).cast(pl.UInt16).alias(_PARTITION)
 
-    def split(numbered: tuple[int, pl.DataFrame]) -> dict[int, Path]:
-        number, rows = numbered[0], numbered[1].with_columns(partition)
-        pieces = rows.partition_by(_PARTITION, as_dict=True, include_key=False)
-        return {n: _store(piece, Path(f"{stem}-{number}-{n}")) for (n,), piece in pieces.items()}
+    def store(numbered: tuple[int, pl.DataFrame]) -> list[Piece]:
+        number, rows = numbered
+        own = rows.with_columns(partition).partition_by(_PARTITION, as_dict=True, include_key=False)
+        none = rows.clear()  # so that every partition learns of every column
+        path = stem.parent / f"{stem.name}-{number}"
+        return _store([own.get((n,), none) for n in range(count)], path)
 
-    stored = list(in_parallel(split, enumerate(batches)))
-    return [[files[n] for files in stored if n in files] for n in range(count)]
-
-
-def _store(rows: pl.DataFrame, path: Path) -> Path:
-    path.write_bytes(rows.write_ipc(None, compression="lz4").getbuffer())
-    return path
+    stored = list(in_parallel(store, enumerate(batches)))
+    return [[pieces[n] for pieces in stored] for n in range(count)]
 
 
-def _take(path: Path) -> pl.DataFrame:
-    rows = pl.read_ipc(path.read_bytes())
-    path.unlink()
-    return rows
+def joined(items: Iterable[pl.DataFrame], outputs: Iterable[pl.DataFrame]) -> Partition:
+    """A partition, from the rows of its pieces."""
+    return concatenated(list(items)), merged(outputs, MEMORY_BYTES // 10)
 
 
-def _merged(pieces: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Small pieces as batches that are worth scoring."""
+def merged(frames: Iterable[pl.DataFrame], least_bytes: int) -> Iterator[pl.DataFrame]:
+    """Small frames as batches that are worth the work."""
     held: list[pl.DataFrame] = []
     size = 0
-    for piece in pieces:
-        held.append(piece)
-        size += frame_bytes(piece)
-        if size > MEMORY_BYTES // 10:
+    for frame in frames:
+        held.append(frame)
+        size += frame_bytes(frame)
+        if size > least_bytes:
             yield concatenated(held)
             held, size = [], 0
     if held:
         yield concatenated(held)
+
+
+def _store(frames: list[pl.DataFrame], path: Path) -> list[Piece]:
+    with path.open("wb") as file:
+        lengths = [file.write(f.write_ipc(None, compression="lz4").getbuffer()) for f in frames]
+    starts = accumulate(lengths, initial=0)
+    return [Piece(path, *span) for span in zip(starts, lengths, strict=False)]
+
+
+def _take(piece: Piece) -> pl.DataFrame:
+    rows = piece.read()
+    piece.path.unlink()
+    return rows
