@@ -15,6 +15,7 @@ from rc_analytics.engines import connect, identifier, literal
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query
+from rc_analytics.files import draft_prefix
 from rc_analytics.tables import INTERNAL
 
 if TYPE_CHECKING:
@@ -35,13 +36,15 @@ _FILE = f"{INTERNAL}file"
 
 @dataclass(frozen=True)
 class Confinement:
-    """What SQL from a policy or a client may use. Its errors quote no values."""
+    """What SQL from a policy or a client may use."""
 
     files: Sequence[Path]
     seconds: float = 300
     memory: str = "2GB"
     disk: str = "20GB"
     rows: int = 1_000_000
+    quotes_values: bool = False
+    """Whether an error may show what is in the evidence."""
 
 
 def views_of(evidence: "Evidence") -> Views:
@@ -164,7 +167,7 @@ def session(
     """A private database with these views, which may read from `frames` too."""
     # Left alone, DuckDB would spill case text into the working directory.
     with (
-        tempfile.TemporaryDirectory(prefix=".rca-") as scratch,
+        tempfile.TemporaryDirectory(prefix=draft_prefix()) as scratch,
         connect(temp_directory=scratch, enable_external_file_cache=False) as connection,
     ):
         for name, frame in (frames or {}).items():
@@ -247,7 +250,8 @@ class Session:
             about_the_text = (
                 duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException
             )
-            if self.confinement and not isinstance(error, about_the_text):
+            may_tell = isinstance(error, about_the_text)
+            if self.confinement and not (may_tell or self.confinement.quotes_values):
                 limits = f"{self.confinement.seconds:g} seconds and {self.confinement.memory}"
                 problem = f"it stopped on {quoted(words.partition(':')[0])}"
                 fix = f"read only the evidence, within {limits}; `rca sql` shows the whole error"

@@ -5,14 +5,15 @@ import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from rc_analytics.errors import RcaError
+from rc_analytics.errors import InputError, RcaError, listing
 from rc_analytics.runner.journal import Journal, Result
 from rc_analytics.runner.prices import Prices
-from rc_analytics.runner.providers import CallError, Provider, Request, Usage
+from rc_analytics.runner.providers import Audio, CallError, Provider, Request, Usage
 
 BYTES_PER_TOKEN = 4
 """Of usual text. At worst, each byte is a token."""
@@ -54,7 +55,7 @@ def worst_case(
     """The most that a call can cost, in US dollars, or None if nothing bounds that."""
     if (flat := prices.price(provider, model, Usage())) is not None:
         return flat
-    if costly_params(params):
+    if not _PLAIN_PARAMS.issuperset(params):
         return None
     if request.audio:
         seconds = request.audio.seconds
@@ -68,9 +69,29 @@ def worst_case(
     return plain and max(plain, dearer or 0)
 
 
-def costly_params(params: Mapping[str, Any]) -> list[str]:
-    """The settings whose price cannot be told from a call's tokens."""
-    return sorted(params.keys() - _PLAIN_PARAMS)
+def refuse_unbounded(
+    prices: Prices,
+    provider: str,
+    model: str,
+    params: Mapping[str, Any],
+    place: str,
+    hears_audio: bool = False,
+) -> None:
+    """Say, before any call, why an allowance would admit none to this model."""
+    request = Request(audio=Audio(Path(), 1) if hears_audio else None)
+    if worst_case(prices, provider, model, params, request) is not None:
+        return
+    if worst_case(prices, provider, model, {"max_tokens": 1}, request) is None:
+        problem = f"the price of {provider}:{model} is not known, and so is not taken for zero"
+        fix = "choose a model that has one, or have `rca mcp` started with --prices"
+        raise InputError(place, problem, fix, "unknown_price")
+    if costly := sorted(params.keys() - _PLAIN_PARAMS):
+        problem = f"what {listing(costly)} would add to a call's cost is not known"
+        fix = "remove that from params, or run the experiment with `rca eval`"
+    else:
+        problem = "its replies may be of any length, and so of any cost"
+        fix = 'give it "params": {"max_tokens": 1024}, or max_completion_tokens if it reasons'
+    raise InputError(place, problem, fix, "unbounded_cost")
 
 
 def _reply_limit(provider: str, params: Mapping[str, Any]) -> int | None:
@@ -153,6 +174,9 @@ class Budget:
         risk = "pass the cap" if worst is None else f"cost ${worst:.6g}"
         problem = f"${spent:.6g} of ${cap:.6g} is spent, and the next call could {risk}"
         fix = "raise it" + ", or lower the candidates' max_tokens" * (worst is not None)
+        if self._allowance and (cap, spent) == caps[-1]:
+            fix = "ask the user to start `rca mcp` with a higher --max-cost"
+            raise RunStoppedError("the server's cap", problem, fix, "server_cap_reached")
         raise RunStoppedError("--max-cost", problem, fix, "max_cost_reached")
 
     def _guess(self, provider: Provider, request: Request, left: float) -> float:

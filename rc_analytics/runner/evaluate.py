@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from importlib.resources import files
 from typing import Any, TypedDict, Unpack
@@ -17,19 +17,21 @@ from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.tabular import Tabular, several
 from rc_analytics.metrics import MetricChoice
+from rc_analytics.runner.budget import Allowance, refuse_unbounded
 from rc_analytics.runner.estimate import estimate_plan
 from rc_analytics.runner.execution import Execution
-from rc_analytics.runner.experiment import Experiment, read_experiment
+from rc_analytics.runner.experiment import Experiment, ExperimentFile, read_experiment
 from rc_analytics.runner.journal import Journal, call_key
 from rc_analytics.runner.judge_panel import JudgeSpec
 from rc_analytics.runner.judging import Judging
 from rc_analytics.runner.plan import Plan, Stage
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Provider, open_provider
+from rc_analytics.runner.providers.function import load_function
 from rc_analytics.runner.scheduler import Limits, Scheduler, Tally
 from rc_analytics.scoring.score import score_submission
 
-Given = PathLike | Mapping[str, Any] | Experiment
+Given = PathLike | Mapping[str, Any] | Experiment | ExperimentFile
 Functions = Mapping[str, Callable[..., Any]]
 
 
@@ -85,13 +87,25 @@ def sample(task: str) -> dict[str, Any]:
     )
 
 
+def load_functions(flags: Iterable[str], written: Iterable[PathLike | None] = ()) -> Functions:
+    """The code of each `--function`. It must not be among the paths to be `written`."""
+    pairs = [text.partition("=")[::2] for text in flags]
+    for text in (name for name, code in pairs if not code):
+        problem = f"{quoted(text)} names no candidate"
+        raise InputError("--function", problem, "write ID=FILE.py:NAME or ID=MODULE:NAME")
+    refuse_overlap(written, [code.rpartition(":")[0] for _, code in pairs if ".py:" in code])
+    return {name: load_function(code) for name, code in pairs}
+
+
 class Evaluation:
     """One run. Making it checks the experiment; `run` checks the rest before its first call."""
 
-    def __init__(self, experiment: Given, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, experiment: Given, allowance: Allowance | None = None, /, **options: Unpack[Options]
+    ) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"there is no option {name!r}")
-        self._options = options
+        self._options, self._allowance = options, allowance
         self._limits = Limits.of(
             **{name: value for name, value in options.items() if name in Limits.__struct_fields__}
         )
@@ -107,13 +121,15 @@ class Evaluation:
         """Counts the calls while `run` makes them."""
 
     def run(self) -> Evidence:
+        if self._allowance:
+            self._check_bounds()
         store, providers = Store(), self._open_providers()
         panel = self.plan.panel
         judging = Judging(panel, self.plan.credentials, self._limits) if panel else None
         self._check_destinations(store)
         self._check_cap()
         with self._journal(store) as journal:
-            scheduler = Scheduler(journal, self._limits, self.prices)
+            scheduler = Scheduler(journal, self._limits, self.prices, self._allowance)
             self.tally = scheduler.tally
             evidence = self._call_and_score(providers, judging, scheduler)
             journal.finish()
@@ -206,6 +222,16 @@ class Evaluation:
         if unpriced and self._limits.max_cost:
             problem = f"there is no price for {listing(unpriced)}, so no cap can be kept"
             raise InputError("--max-cost", problem, "give one with --prices", "unknown_price")
+
+    def _check_bounds(self) -> None:
+        for stage in self.plan.stages:
+            one, audio = stage.variant, stage.hears_audio
+            refuse_unbounded(
+                self.prices, one.provider, one.model, one.params or {}, stage.place, audio
+            )
+        for judge in self.plan.panel.judges if self.plan.panel else ():
+            place = f"{self.plan.file.place}, judge {quoted(judge.model)}"
+            refuse_unbounded(self.prices, judge.provider, judge.model, judge.params, place)
 
     def _journal(self, store: Store) -> Journal:
         path, options = self.plan.file.path, self._options

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +15,7 @@ from rc_analytics.documents import convert, parse_object, read_bytes, refuse_exc
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.manifest import Fraction, Objective
 from rc_analytics.files import PathLike, local_path
+from rc_analytics.formats.tabular import expand
 
 MAX_PASSES = 1_000
 MAX_STEPS = 32
@@ -125,6 +126,10 @@ class ExperimentFile:
     path: Path | None = None
     notes: tuple[str, ...] = ()
     """One for each key that is ignored."""
+    tables: Callable[[Path], list[Path]] = expand
+    """Finds the files that the dataset's path or glob names. It may refuse them."""
+    recording: Callable[[Path], object] | None = None
+    """Is shown each recording's path before it is opened, and may refuse it."""
 
     @property
     def place(self) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,9 @@ from rc_analytics.evidence.folder import as_text
 from rc_analytics.files import local_path, reading
 from rc_analytics.formats.columns import Mapper, is_filled
 from rc_analytics.formats.source import Source
-from rc_analytics.formats.tabular import Reading, Tabular, expand
+from rc_analytics.formats.tabular import Reading, Tabular
 from rc_analytics.runner.experiment import DatasetFile, ExperimentFile, Medium
-from rc_analytics.runner.providers.audio import local_audio
+from rc_analytics.runner.providers.audio import local_audio, without_scheme
 from rc_analytics.tables import ITEMS, REFERENCES, spelling
 
 AUDIO, AUDIO_DIGEST, DURATION = "audio", "audio_sha256", "duration_s"
@@ -50,12 +51,12 @@ def item_sources(file: ExperimentFile, table: Tabular | None, keys: Path) -> lis
             place, fix = f"{file.place}, dataset.columns", f"use {', '.join(ours)}"
             raise InputError(place, f"{quoted(name)} is not ours", fix)
         how = Reading(dataset.encoding, dataset.sheet)
-        paths = expand(folder / local_path(dataset.path))
+        paths = file.tables(folder / local_path(dataset.path))
         _refuse_private(paths, file, keys)
         sources = Mapper(ITEMS, dataset.columns).open(paths, how)
     if not has_audio(file):
         return sources
-    return [changed(source, partial(_with_audio, source, folder)) for source in sources]
+    return [changed(source, partial(_with_audio, source, file, folder)) for source in sources]
 
 
 def has_audio(file: ExperimentFile) -> bool:
@@ -92,6 +93,16 @@ def _inline(rows: list[dict[str, Any]], file: ExperimentFile) -> Source:
     def locate(row: int) -> str:
         return f"{file.place}, dataset[{row}]"
 
+    def batches() -> Iterator[pl.DataFrame]:
+        if (table := inline_rows(rows, locate)).width:
+            yield table
+
+    return Source(f"{file.place}, dataset", batches, locate, file.path, exact_ids=True)
+
+
+def inline_rows(rows: list[dict[str, Any]], locate: Callable[[int], str]) -> pl.DataFrame:
+    """Items that are written out as objects, as a table of texts."""
+
     def flat(number: int, row: dict[str, Any]) -> dict[str, Any]:
         if "payload" not in row:
             return row
@@ -102,13 +113,9 @@ def _inline(rows: list[dict[str, Any]], file: ExperimentFile) -> Source:
         rest = {key: value for key, value in row.items() if key != "payload"}
         return rest | {key: value for key, value in own.items() if value is not None}
 
-    def batches() -> Iterator[pl.DataFrame]:
-        cases = [flat(*numbered) for numbered in enumerate(rows)]
-        names = dict.fromkeys(name for case in cases for name in case)
-        if names:
-            yield pl.DataFrame([_column(name, [c.get(name) for c in cases]) for name in names])
-
-    return Source(f"{file.place}, dataset", batches, locate, file.path, exact_ids=True)
+    cases = [flat(*numbered) for numbered in enumerate(rows)]
+    names = dict.fromkeys(name for case in cases for name in case)
+    return pl.DataFrame([_column(name, [case.get(name) for case in cases]) for name in names])
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:
@@ -117,7 +124,9 @@ def _column(name: str, values: list[Any]) -> pl.Series:
     return pl.Series(name, texts, pl.String)
 
 
-def _with_audio(source: Source, folder: Path, rows: pl.DataFrame, start: int) -> pl.DataFrame:
+def _with_audio(
+    source: Source, file: ExperimentFile, folder: Path, rows: pl.DataFrame, start: int
+) -> pl.DataFrame:
     """Each recording's full path, length and digest. The digest is what identifies it."""
     given = {spelling(column.name): column for column in rows}
     if AUDIO not in given:
@@ -128,6 +137,9 @@ def _with_audio(source: Source, folder: Path, rows: pl.DataFrame, start: int) ->
 
     def described(row: int, uri: str | None, length: float | None) -> tuple[object, ...]:
         try:
+            if file.recording:
+                with suppress(ValueError):  # no address at all, as the next line will say
+                    file.recording(folder / local_path(without_scheme(uri or "")))
             audio = local_audio(uri or "", folder, seconds=length, place=source.name)
         except InputError as error:
             error.place = source.locate(row)

@@ -24,6 +24,7 @@ from rc_analytics.formats.wide import output_column, wide_submission
 from rc_analytics.metrics import MetricChoice, as_options, choose
 from rc_analytics.metrics.judge import JUDGE
 from rc_analytics.metrics.metric import Scorer
+from rc_analytics.runner.budget import RunStoppedError
 from rc_analytics.runner.experiment import ExperimentFile, Passes, Step, Variant
 from rc_analytics.runner.items import (
     AUDIO,
@@ -36,7 +37,6 @@ from rc_analytics.runner.items import (
 from rc_analytics.runner.journal import Result, call_key
 from rc_analytics.runner.judge_panel import JudgeSpec, Panel
 from rc_analytics.runner.providers import Audio, Credentials, Request, find_service
-from rc_analytics.runner.scheduler import RunStoppedError
 from rc_analytics.runner.templates import STEP_INPUT, Template
 from rc_analytics.scoring.pipeline import MAX_RECEIPTS, build_evidence
 from rc_analytics.scoring.roster import MAX_CANDIDATES
@@ -121,6 +121,10 @@ class Plan:
         self.panel = self._panel(judges)
         if self.panel:
             self.metrics[0] = self.panel.stand_in
+            used = {judge.provider for judge in self.panel.judges}
+            if barred := sorted(used.difference(experiment.allowed_providers or used)):
+                problem = f"allowed_providers does not list {listing(barred)}, which a judge uses"
+                raise InputError(file.place, problem, "add it there, or choose another judge")
         scorers = choose(self.metrics, experiment.extract, experiment.extract_reference)
         self.credentials = Credentials()
         self.sources = item_sources(file, dataset, self.credentials.path)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.engines import significant
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import PathLike, local_path
 from rc_analytics.runner.extras import needing
@@ -16,7 +17,7 @@ from rc_analytics.runner.providers import PROVIDERS, Usage
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
 
 
-class Rates(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+class Rates(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
     """A line of the user's table, in US dollars. The charges that it lists add up."""
 
     input_per_million: Dollars = None
@@ -60,19 +61,24 @@ class Prices:
     """`table` maps `provider:model`, or `provider:*`, to `Rates`. The default is `RCA_PRICES`."""
 
     def __init__(self, table: PathLike | Mapping[str, Any] | None = None) -> None:
-        source = (os.environ.get("RCA_PRICES") or {}) if table is None else table
-        place: object = "prices"
-        if not isinstance(source, Mapping):
-            place = path = local_path(source)
-            source = parse_object(read_bytes(path), path)
-        fix = f"give dollars under {', '.join(Rates.__struct_fields__)}"
-        self._rates = {"demo:*": Rates(per_call=0.0)}
-        for name, rates in source.items():
-            if ":" not in name:
-                problem = f"{quoted(name)} does not name a provider and a model"
-                raise InputError(place, problem, "write it like openai:gpt-4o-mini or ollama:*")
-            where = f"{place}, {name}"
-            self._rates[name] = convert(rates, Rates, where, fix=fix, code="invalid_input")
+        self._own = _checked(table)
+        self._rates = {"demo:*": Rates(per_call=0.0), **self._own}
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The user's table as it was read, which no later change to its file alters."""
+        return {name: msgspec.to_builtins(rates) for name, rates in self._own.items()}
+
+    def rates(self, name: str) -> Rates | None:
+        """What `provider:model` charges for a short call, if that is known."""
+        provider, _, model = name.partition(":")
+        if own := self._own.get(name):
+            return own
+        short = Usage(1_000, 0), Usage(0, 1_000), Usage(audio_seconds=60)
+        sent, received, heard = (self.price(provider, model, usage) for usage in short)
+        if sent is not None and received is not None:
+            return Rates(significant(sent * 1_000), significant(received * 1_000))
+        return None if heard is None else Rates(per_audio_minute=significant(heard))
 
     def price(self, provider: str, model: str, usage: Usage) -> float | None:
         """US dollars, or None where the price or what was used is not known."""
@@ -82,6 +88,22 @@ class Prices:
             return usage.billed_usd
         seller = PROVIDERS[provider].priced_as if provider in PROVIDERS else None
         return _list_price(seller, model, usage) if seller else None
+
+
+def _checked(table: PathLike | Mapping[str, Any] | None) -> dict[str, Rates]:
+    source = (os.environ.get("RCA_PRICES") or {}) if table is None else table
+    place: object = "prices"
+    if not isinstance(source, Mapping):
+        place = path = local_path(source)
+        source = parse_object(read_bytes(path), path)
+    for name in (name for name in source if ":" not in name):
+        problem = f"{quoted(name)} does not name a provider and a model"
+        raise InputError(place, problem, "write it like openai:gpt-4o-mini or ollama:*")
+    fix = f"give dollars under {', '.join(Rates.__struct_fields__)}"
+    return {
+        name: convert(rates, Rates, f"{place}, {name}", fix=fix, code="invalid_input")
+        for name, rates in source.items()
+    }
 
 
 @lru_cache(maxsize=8192)

@@ -383,7 +383,7 @@ def test_judges_share_the_runs_estimate_cap_and_journal(rca, serve):
     document = experiment(items=2, quality_metric="judge", report_metrics=["exact_match"])
     line = ["eval", saved(document), "--judge", "openai:gpt-4o", "--format", "json"]
     assert rca(*line, "--dry-run").json["calls"] == 4
-    assert (rca(*line, "--max-cost", 0.0001).code, len(server.requests)) == (2, 3)
+    assert (rca(*line, "--max-cost", 0.0001).code, len(server.requests)) == (2, 2)
     [standing] = rca(*line).json["candidates"]
     assert (standing["metrics"], len(server.requests)) == ({"judge": 0.5, "exact_match": 1}, 4)
 

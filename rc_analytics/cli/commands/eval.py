@@ -8,8 +8,7 @@ import msgspec
 from rc_analytics.cli import console
 from rc_analytics.cli.commands.score import Sectioned, under
 from rc_analytics.cli.console import format_option, say, show, working
-from rc_analytics.errors import InputError, RcaError, quoted
-from rc_analytics.files import refuse_overlap
+from rc_analytics.errors import InputError, RcaError
 from rc_analytics.render import figures
 from rc_analytics.render.document import Paragraph, to_json, visible
 
@@ -124,14 +123,9 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
 
         options["metric"] = resolve(options["metric"], written)
     if "functions" in options:
-        from rc_analytics.runner.providers.function import load_function
+        from rc_analytics.runner.evaluate import load_functions
 
-        pairs = [text.partition("=")[::2] for text in options["functions"]]
-        for text in (name for name, code in pairs if not code):
-            problem = f"{quoted(text)} names no candidate"
-            raise InputError("--function", problem, "write ID=FILE.py:NAME or ID=MODULE:NAME")
-        refuse_overlap(written, [code.rpartition(":")[0] for _, code in pairs if ".py:" in code])
-        options["functions"] = {name: load_function(code) for name, code in pairs}
+        options["functions"] = load_functions(options["functions"], written)
     return options
 
 
