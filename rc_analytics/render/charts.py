@@ -26,6 +26,7 @@ _WIDTH = 420
 """Narrow enough to be read on a phone. A wide page sets two side by side."""
 _ROW_HEIGHT = 30
 _SCATTER_HEIGHTS = (190, 450)
+_TREND_HEIGHT = 130
 _LABEL_LENGTH = 60
 _MAX_LABELS = 12
 _LABEL_WIDTH = 120
@@ -57,6 +58,7 @@ _THEME = {
 _NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
 _SNUG = {"zero": False, "nice": False, "padding": 10}
 _OWN_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
+_STRETCH = {"field": "stretch", "type": "nominal"}
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,30 @@ def cost_chart(offers: Sequence[Offer], cost_title: str, quality_title: str) -> 
         _text("label", label | {"limit": _LABEL_WIDTH}, **at) | _where("datum.place"),
     ]
     return _svg(data, layers, height)
+
+
+def trend_chart(
+    stretches: Sequence[Sequence[Estimate]],
+    span: str,
+    limits: tuple[float, float],
+    mark: float | None = None,
+) -> str:
+    """Estimates from left to right, joined within each stretch, with a dashed line at `mark`."""
+    points = [(number, estimate) for number, own in enumerate(stretches) for estimate in own]
+    data = [e.datum() | {"stretch": n, "column": column} for column, (n, e) in enumerate(points)]
+    x: Spec = {"field": "column", "type": "ordinal", "title": span, "axis": {"labels": False}}
+    y = {"type": "quantitative", "title": None, "scale": _SNUG | {"domain": list(limits)}}
+    at = {"x": x, "y": y | {"field": "value"}}
+    whisker = {"type": "rule", "strokeWidth": 2, "opacity": 0.3}
+    layers = [
+        _layer(whisker, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=_OWN_COLOUR),
+        _layer({"type": "line", "color": _FAINT, "strokeWidth": 1.25}, **at, detail=_STRETCH),
+        _layer(_dot(70), **at, color=_OWN_COLOUR),
+    ]
+    if mark is not None:
+        dashed = {"type": "rule", "strokeDash": [3, 3], "color": _COLOURS["focus"]}
+        layers.insert(0, _layer(dashed, y=y | {"field": "at"}) | _data([{"at": mark}]))
+    return _svg(data, layers, _TREND_HEIGHT)
 
 
 def _place_labels(data: list[Spec], across: list[float], height: int) -> None:

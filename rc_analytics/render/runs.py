@@ -23,7 +23,7 @@ def runs_report(runs: Sequence[RunRecord], total: int, accepted: dict[str, str])
         [
             run.run_id,
             _cell(run.experiment_id),
-            _date(run.created_at),
+            date(run.created_at),
             _cell(run.name),
             f"{run.n_items:,}",
             _cell(run.winner) if run.winner else "none",
@@ -45,7 +45,7 @@ def run_note(
     lines = [
         [*acceptance_line(entry), "" if entry in in_force else " (since replaced)"] for entry in own
     ]
-    return [Paragraph(f"Run {run.run_id}, kept {_date(run.created_at)}."), Bullets(lines)]
+    return [Paragraph(f"Run {run.run_id}, kept {date(run.created_at)}."), Bullets(lines)]
 
 
 def acceptance_line(entry: Acceptance) -> list[str | Verbatim]:
@@ -53,7 +53,7 @@ def acceptance_line(entry: Acceptance) -> list[str | Verbatim]:
     return [
         *(Verbatim(entry.candidate_id), f" of run {entry.run_id} was accepted for "),
         *(Verbatim(entry.experiment_id), " by ", Verbatim(entry.accepted_by)),
-        *(f", {_date(entry.accepted_at)}", *why),
+        *(f", {date(entry.accepted_at)}", *why),
     ]
 
 
@@ -62,7 +62,7 @@ def history_report(history: Sequence[Acceptance]) -> list[Block]:
         return [Paragraph(with_code("Nothing is accepted. `rca runs accept` chooses a baseline."))]
     rows: list[list[Line]] = [
         [
-            _date(entry.accepted_at),
+            date(entry.accepted_at),
             _cell(entry.experiment_id),
             Verbatim(entry.run_id),
             _cell(entry.candidate_id),
@@ -104,5 +104,5 @@ def _cell(text: str | None) -> Verbatim:
     return Verbatim(text or "", _CELL_LENGTH)
 
 
-def _date(moment: datetime) -> str:
+def date(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"

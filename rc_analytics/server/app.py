@@ -3,7 +3,7 @@
 from fastapi import Depends, FastAPI
 
 from rc_analytics.evidence.store import Store
-from rc_analytics.server import api, failures
+from rc_analytics.server import api, failures, pages
 from rc_analytics.server.access import require_token
 from rc_analytics.sharing.devices import Devices
 from rc_analytics.sharing.grants import Tokens
@@ -18,9 +18,11 @@ def create_app(store: Store, *, url: str | None = None) -> FastAPI:
 
     needing_a_token = [
         api.router,
+        pages.router,
     ]
     open_to_all = [
         api.public,
+        pages.public,
     ]
     for router in needing_a_token:
         app.include_router(router, dependencies=[Depends(require_token)])

@@ -2,10 +2,11 @@
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from rc_analytics.errors import InputError, RcaError, WriteError
+from rc_analytics.server.pages.shell import error_page
 
 _STATUS_BY_ENDING = {
     "token_required": 401,
@@ -29,7 +30,7 @@ def failure(request: Request, raised: Exception) -> Response:
     if request.url.path.startswith("/api/"):
         response = JSONResponse({"reason": error.code, "detail": message}, status)
     else:
-        response = PlainTextResponse(message, status)
+        response = error_page(request, status, message)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     if isinstance(raised, HTTPException):

@@ -24,7 +24,7 @@ def aggregates_only(findings: Findings, manifest: Manifest) -> Findings:
     metric = manifest.metrics[0].name  # its options may hold a prompt or a pattern
     field: Field = _kept(
         findings.field,
-        "objective quality_bar standings frontier",
+        "objective quality_bar standings",
         metric=metric,
         reference_source=_source(findings.field.reference_source),
         flaws=list(dict.fromkeys(map(_flaw, findings.field.flaws))),

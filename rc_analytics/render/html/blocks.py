@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
-from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, pieces
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim, pieces
 
 MAX_ROWS = 100
 MAX_COLUMNS = 30
@@ -13,11 +13,22 @@ MAX_BULLETS = 20
 
 TONES: dict[str, Tone] = {
     **dict.fromkeys(["pass", "better", "fixed", "WINNER"], "good"),
-    **dict.fromkeys(["fail", "worse", "regressed", "below bar"], "bad"),
-    **dict.fromkeys(["indeterminate", "excluded", "no scores"], "unsure"),
+    **dict.fromkeys(["fail", "worse", "regressed", "below bar", "error"], "bad"),
+    **dict.fromkeys(["indeterminate", "excluded", "no scores", "ungraded"], "unsure"),
+    **dict.fromkeys(["unstable", "no case evidence", "not fit to publish"], "unsure"),
+    "accepted baseline": "focus",
     **dict.fromkeys(["inconclusive", "incumbent"], "plain"),
 }
 """Our own words that are drawn as a coloured tag, wherever they stand alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link(Verbatim):
+    """Text that leads to another of the server's pages."""
+
+    href: str
+    is_name: bool = False
+    """Whether it is an id or the like, and not our own words."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class Passage:
 
 @dataclass(frozen=True)
 class Card:
-    """A case or a setting, before and after."""
+    """A case, a setting or a receipt, as named texts."""
 
     name: Line
     texts: dict[str, Sequence[Passage]]

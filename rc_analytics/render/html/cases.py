@@ -56,16 +56,16 @@ def configuration_blocks(comparison: Comparison) -> list[PageBlock]:
 
 
 def case_card(case: Case) -> Card:
-    texts = {"Input": _clipped(case.input), "Reference": _clipped(case.reference)}
+    texts = {"Input": clipped(case.input), "Reference": clipped(case.reference)}
     if case.diff:
         texts |= _sides(case.diff)
     else:
         texts |= {
-            "Before": _clipped(case.baseline_output),
-            "After": _clipped(case.candidate_output),
+            "Before": clipped(case.baseline_output),
+            "After": clipped(case.candidate_output),
         }
     if case.reason:
-        texts["Cause"] = _clipped(case.reason)
+        texts["Cause"] = clipped(case.reason)
     scores = f"{figures.score(case.baseline_quality)} → {figures.score(case.candidate_quality)}"
     return Card(Verbatim(case.item_id), texts, case.status, scores)
 
@@ -101,13 +101,13 @@ def _sides(diff: list[Piece]) -> dict[str, Sequence[Passage]]:
     return {"Before": list(side("added")) or empty, "After": list(side("removed")) or empty}
 
 
-def _clipped(text: str | None) -> Sequence[Passage]:
+def clipped(text: str | None, head: int = _HEAD, tail: int = _TAIL) -> Sequence[Passage]:
     if not text:
         return [Passage("none" if text is None else "empty", "i")]
-    if (cut := len(text) - _HEAD - _TAIL) <= _TAIL:
+    if (cut := len(text) - head - tail) <= tail:
         return [Passage(_readable(text))]
     gap = Passage(f" … {cut:,} characters left out … ", "i")
-    return [Passage(_readable(text[:_HEAD])), gap, Passage(_readable(text[-_TAIL:]))]
+    return [Passage(_readable(text[:head])), gap, Passage(_readable(text[-tail:]))]
 
 
 def _readable(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from rc_analytics.errors import InputError, playing
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Flaw, Objective
 from rc_analytics.evidence.ranking import Standing
+from rc_analytics.evidence.session import session
 from rc_analytics.files import PathLike
 from rc_analytics.gate.check import check
 from rc_analytics.gate.decision import Decision
@@ -36,30 +38,45 @@ class Field:
     objective: Objective
     quality_bar: float
     standings: list[Standing]
-    frontier: set[str]
     flaws: Sequence[Flaw]
     labels: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Field":
         manifest, standings = evidence.manifest, evidence.ranking
-        frontier: set[str] = set()
-        if sum(standing.cost_known for standing in standings) > 1:
-            frontier = set(evidence.sql("cost").filter("on_frontier")["candidate_id"])
         return cls(
             metric=str(manifest.metrics[0]),
             reference_source=manifest.reference_source,
             objective=manifest.objective,
             quality_bar=manifest.quality_bar,
             standings=standings,
-            frontier=frontier,
             flaws=manifest.flaws,
-            labels={s.candidate_id: s.label for s in standings if s.label != s.candidate_id},
+            labels=labels_of(standings),
         )
 
     @property
     def measure(self) -> str:
         return "quality" if self.reference_source == "labels" else "agreement"
+
+    @cached_property
+    def frontier(self) -> set[str]:
+        """By the `cost` query, to which each standing is one typical answer. No file is read."""
+        points = [
+            (s.candidate_id, s.quality_bounds[0], s.cost_per_answer_usd)
+            for s in self.standings
+            if s.quality_bounds and s.cost_per_answer_usd is not None
+        ]
+        schema = {"candidate_id": pl.String, "quality": pl.Float64, "cost_usd": pl.Float64}
+        view = """select *, 'run' as run, quality as quality_worst,
+            null::text as quality_reason, null::text as error from typical"""
+        frames = {"typical": pl.DataFrame(points, schema, orient="row")}
+        with session({"scores": view, "receipts": view}, frames=frames) as database:
+            return set(database.frame("cost", {}).filter("on_frontier")["candidate_id"])
+
+
+def labels_of(standings: Sequence[Standing]) -> dict[str, str]:
+    """The labels that say more than their ids."""
+    return {s.candidate_id: s.label for s in standings if s.label != s.candidate_id}
 
 
 @dataclass(frozen=True, kw_only=True)

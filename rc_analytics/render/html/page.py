@@ -26,12 +26,12 @@ def page(findings: Findings) -> str:
         title=[piece for name in findings.names for piece in (" · ", Verbatim(name))][1:]
         or "Unnamed experiment",
         summary=summarize(findings),
-        sections=[section for section in _sections(findings) if section.blocks],
+        sections=sections_of(findings),
         footer=f"Made with rc-analytics {__version__}, from stored outputs.",
     )
 
 
-def _sections(findings: Findings) -> list[Section]:
+def sections_of(findings: Findings) -> list[Section]:
     c = findings.comparison
     focus = [side.candidate_id for side in (findings.candidate, findings.baseline) if side]
     sections = [

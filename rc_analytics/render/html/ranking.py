@@ -1,6 +1,6 @@
 """The ranking: each candidate's interval, its price, and the table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rc_analytics.evidence.ranking import Standing
@@ -19,8 +19,13 @@ _MAX_INTERVALS = 15
 _MAX_OFFERS = 100
 
 
-def ranking_blocks(field: Field, *focus: str) -> list[PageBlock]:
-    """However many candidates there are, those in `focus` are shown. The first stands out."""
+def ranking_blocks(
+    field: Field, *focus: str, name: Callable[[str, int], Verbatim] = Verbatim
+) -> list[PageBlock]:
+    """However many candidates there are, those in `focus` are shown. The first stands out.
+
+    `name` writes a candidate's id in the table, within a length.
+    """
     standings = field.standings
     listed = _leading(standings, MAX_ROWS, focus)
     bar = f", against a bar of {figures.plain(field.quality_bar)}" if field.quality_bar else ""
@@ -33,7 +38,7 @@ def ranking_blocks(field: Field, *focus: str) -> list[PageBlock]:
     return [
         Paragraph(terms),
         Gallery([*_intervals(field, focus), *_costs(field, focus)]),
-        _table(field, listed),
+        _table(field, listed, name),
         *left_out(len(standings) - len(listed), "lower-ranked candidate"),
         Bullets([*_notes(field), *standing_notes(listed)]),
         *(stability_report(listed) if any(s.repeat_n for s in listed) else []),
@@ -53,10 +58,10 @@ def _leading(standings: list[Standing], count: int, focus: tuple[str, ...]) -> l
     return [standing for standing in standings if standing.candidate_id in kept]
 
 
-def _table(field: Field, standings: list[Standing]) -> Table:
+def _table(field: Field, standings: list[Standing], spell: Callable[[str, int], Verbatim]) -> Table:
     def named(name: str) -> Line:
         label = field.labels.get(name)
-        return [Verbatim(name, 60), *((" ", Verbatim(label, 40)) if label else ())]
+        return [spell(name, 60), *((" ", Verbatim(label, 40)) if label else ())]
 
     def tags(flags: Line) -> Line:
         return [" " if piece == ", " else piece for piece in pieces(flags)]
@@ -108,13 +113,14 @@ def _costs(field: Field, focus: tuple[str, ...]) -> Iterator[Figure]:
     def order(standing: Standing) -> tuple[bool, bool]:
         return standing.candidate_id not in focus, standing.candidate_id not in field.frontier
 
+    costs = {s.candidate_id: s.cost_per_answer_usd for s in field.standings if s.n_graded}
+    if sum(cost is not None for cost in costs.values()) < 2:
+        return
     offers = [
         Offer(_estimate(s, focus), cost * PER_ANSWERS, s.candidate_id in field.frontier)
         for s in sorted(field.standings, key=order)
-        if (cost := s.cost_per_answer_usd) is not None and s.n_graded
+        if (cost := costs.get(s.candidate_id)) is not None
     ]
-    if len(offers) < 2:
-        return
     caption = "Rings mark the frontier: no other candidate is as cheap and better."
     if len(offers) > _MAX_OFFERS:
         caption += f" {_MAX_OFFERS} of {len(offers):,} candidates are drawn."

@@ -12,7 +12,7 @@ from rc_analytics.render.comparison import caveats, power_notes, signed, slice_v
 from rc_analytics.render.decision import issue_note, measured
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim, plain
 from rc_analytics.render.html.blocks import TONES, Summary, Tile
-from rc_analytics.render.html.findings import Findings
+from rc_analytics.render.html.findings import Field, Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
 from rc_analytics.render.lines import Pieces, explained, with_code
 from rc_analytics.render.reasons import REASONS
@@ -38,7 +38,11 @@ _WORDS = {
 
 
 def summarize(findings: Findings) -> Summary:
-    tone, headline = _against_baseline(findings) if findings.baseline else _alone(findings)
+    tone, headline = (
+        _against_baseline(findings)
+        if findings.baseline
+        else verdict_alone(findings.candidate, findings.field)
+    )
     opening: Pieces = []
     if findings.decision is not None:
         opening = [*headline, ". "] if findings.baseline else []
@@ -77,16 +81,16 @@ def _against_baseline(findings: Findings) -> tuple[Tone, Pieces]:
     return "unsure" if tone == "bad" and findings.field.measure == "agreement" else tone, headline
 
 
-def _alone(findings: Findings) -> tuple[Tone, Pieces]:
-    own, name = findings.candidate, _name(findings.candidate)
-    if findings.field.flaws:
+def verdict_alone(own: Standing, field: Field) -> tuple[Tone, Pieces]:
+    name = _name(own)
+    if field.flaws:
         return "unsure", ["The evidence for ", name, " cannot be trusted"]
     if not own.n_graded:
         return "unsure", [name, " has no scores"]
     score: Pieces = [name, f" scores {figures.score(own.mean_quality)}"]
-    if findings.field.measure == "agreement":
+    if field.measure == "agreement":
         score.append(" on agreement")
-    if not (bar := findings.field.quality_bar):
+    if not (bar := field.quality_bar):
         return "plain" if own.coverage == 1 else "unsure", score
     if own.clears_bar:
         return "good", [*score, f" and clears the bar of {figures.plain(bar)}"]
@@ -173,14 +177,14 @@ def _cautions(findings: Findings) -> Iterator[Line]:
 def _tiles(findings: Findings) -> Iterator[Tile]:
     own, c = findings.candidate, findings.comparison
     base = findings.baseline if c else None
-    detail = f"baseline {figures.score(base.mean_quality)}" if base else _interval(own)
+    detail = f"baseline {figures.score(base.mean_quality)}" if base else interval_note(own)
     yield Tile(findings.field.measure.capitalize(), figures.score(own.mean_quality), detail)
     if c and c.paired:
         yield from _changes(c)
     else:
         yield Tile("Cases with a score", f"{own.n_graded:,}", f"of {own.n_items:,}")
-    detail = f"baseline {_price(base)}" if base else ""
-    yield Tile(f"Cost per {PER_ANSWERS:,} answers", _price(own), detail)
+    detail = f"baseline {price(base)}" if base else ""
+    yield Tile(f"Cost per {PER_ANSWERS:,} answers", price(own), detail)
 
 
 def _changes(c: Comparison) -> Iterator[Tile]:
@@ -189,13 +193,13 @@ def _changes(c: Comparison) -> Iterator[Tile]:
     yield Tile("Regressed cases", f"{c.regressed:,}", f"{c.fixed:,} fixed, of {c.paired:,} paired")
 
 
-def _interval(standing: Standing) -> str:
+def interval_note(standing: Standing) -> str:
     return "95%: {:.3f} to {:.3f}".format(*standing.interval) if standing.interval else ""
 
 
-def _price(standing: Standing) -> str:
+def price(standing: Standing) -> str:
     each = standing.cost_per_answer_usd
     if each is None:
         return figures.UNKNOWN
-    price = each * PER_ANSWERS
-    return f"${price:,.2f}" if price >= 0.1 else figures.dollars(price)
+    total = each * PER_ANSWERS
+    return f"${total:,.2f}" if total >= 0.1 else figures.dollars(total)

@@ -9,7 +9,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rc_analytics.render.document import Verbatim, pieces, plain, visible
-from rc_analytics.render.html.blocks import TONES, PageBlock, bounded
+from rc_analytics.render.html.addresses import address
+from rc_analytics.render.html.blocks import TONES, Link, PageBlock, bounded
+from rc_analytics.render.runs import date
+
+_LOADER = PackageLoader(__package__)
 
 
 def render(template: str, **values: Any) -> str:
@@ -21,15 +25,19 @@ def fragment(blocks: Sequence[PageBlock]) -> str:
     return render("fragment.html", parts=blocks)
 
 
+def asset(name: str) -> str:
+    """A style sheet or a script."""
+    return _LOADER.get_source(_environment(), name)[0]
+
+
 def _base64(content: bytes) -> str:
     return b64encode(content).decode()
 
 
 @cache
 def _environment() -> Environment:
-    loader = PackageLoader(__package__)
     environment = Environment(
-        loader=loader,
+        loader=_LOADER,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -37,9 +45,13 @@ def _environment() -> Environment:
     )
     environment.globals |= {
         "tones": TONES,
-        "asset": lambda name: loader.get_source(environment, name)[0],
+        "asset": asset,
+        "address": address,
+        "date": date,
+        "zip": zip,
     }
     environment.tests["verbatim"] = lambda piece: isinstance(piece, Verbatim)
+    environment.tests["link"] = lambda piece: isinstance(piece, Link)
     environment.filters |= {
         "bounded": bounded,
         "pieces": pieces,

@@ -1,0 +1,184 @@
+"""A kept run's ranked report and its card. Both come from its record, so size does not matter."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rc_analytics.evidence.manifest import Flaw
+from rc_analytics.evidence.ranking import Standing
+from rc_analytics.evidence.store import RunRecord
+from rc_analytics.render import figures
+from rc_analytics.render.charts import Tone
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.html.addresses import RunPages
+from rc_analytics.render.html.blocks import Link, PageBlock, Section, Summary, Tile
+from rc_analytics.render.html.findings import Field, labels_of
+from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions, ranking_blocks
+from rc_analytics.render.html.summary import interval_note, price, verdict_alone
+from rc_analytics.render.lines import Pieces
+
+_NAME_LENGTH = 60
+_NO_CASES = (
+    "This run has no case evidence. Its figures are what its sender reported: they were not scored"
+    " here, and there are no receipts to check them against."
+)
+
+
+@dataclass(frozen=True)
+class RunCard:
+    pages: RunPages
+    tags: Line
+    outcome: Line
+    tiles: Sequence[Tile]
+
+
+def run_card(run: RunRecord, *, is_baseline: bool) -> RunCard:
+    field, first = _field(run), run.ranking[0]
+    tags = {
+        "accepted baseline": is_baseline,
+        "no case evidence": not run.has_cases,
+        "not fit to publish": bool(run.caveats),
+    }
+    outcome: Line = ["WINNER", " ", _name(first)] if first.is_winner else _no_winner(field)
+    tiles = [
+        Tile(field.measure.capitalize(), figures.score(first.mean_quality), ""),
+        Tile(f"Per {PER_ANSWERS:,} answers", price(first), ""),
+    ]
+    return RunCard(
+        RunPages(run),
+        [piece for tag, applies in tags.items() if applies for piece in (tag, " ")],
+        outcome,
+        [*tiles * first.is_winner, Tile("Cases", f"{run.n_items:,}", "")],
+    )
+
+
+def run_report(pages: RunPages, flaws: Sequence[Flaw]) -> tuple[Summary, list[Section]]:
+    def opening(candidate: str, limit: int) -> Verbatim:
+        return Link(candidate, limit, href=pages.receipts(candidate), is_name=True)
+
+    run = pages.run
+    field = _field(run, flaws)
+    name = opening if run.has_cases else Verbatim
+    return _summary(pages, field), [
+        Section("Ranking", ranking_blocks(field, run.ranking[0].candidate_id, name=name)),
+        Section("Receipts", _receipts(pages) if run.has_cases else []),
+    ]
+
+
+def _field(run: RunRecord, flaws: Sequence[Flaw] = ()) -> Field:
+    return Field(
+        metric=run.metric,
+        reference_source=run.reference_source,
+        objective=run.objective,
+        quality_bar=run.quality_bar,
+        standings=run.ranking,
+        flaws=flaws,
+        labels=labels_of(run.ranking),
+    )
+
+
+def _name(standing: Standing) -> Verbatim:
+    return Verbatim(standing.candidate_id, _NAME_LENGTH)
+
+
+def _rival(run: RunRecord, own: Standing) -> Standing | None:
+    """The incumbent, unless that is `own`."""
+    return next((s for s in run.ranking if s.is_incumbent and s is not own), None)
+
+
+def _no_winner(field: Field) -> str:
+    if not any(standing.n_graded for standing in field.standings):
+        return "No candidate has a score"
+    return f"No candidate clears the bar of {figures.plain(field.quality_bar)}"
+
+
+def _verdict(field: Field) -> tuple[Tone, Pieces]:
+    first = field.standings[0]
+    if len(field.standings) == 1:
+        return verdict_alone(first, field)
+    if field.flaws:
+        return "unsure", ["The evidence of this run cannot be trusted"]
+    if not first.is_winner:
+        return "bad", [_no_winner(field)]
+    return "good" if first.coverage == 1 else "unsure", [_name(first), " is the winner"]
+
+
+def _summary(pages: RunPages, field: Field) -> Summary:
+    run, first = pages.run, field.standings[0]
+    tone, headline = _verdict(field)
+    if tone != "bad" and (run.caveats or not run.has_cases):
+        tone = "unsure"
+    if not run.has_cases:
+        headline.append(", on figures with no case evidence")
+    cautions = list(field_cautions(field))
+    for caveat in run.caveats:
+        cautions.append(["Not fit to publish: ", Verbatim(caveat, 1_000), "."])
+    if first.n_errors:
+        errors = figures.counted(first.n_errors, "case")
+        cautions.append([_name(first), f" gave an error or no output on {errors}."])
+    blocks: list[Block] = [*map(Paragraph, _sentences(pages, field)), Bullets(cautions)]
+    return Summary(tone, headline, blocks, _tiles(field, first, _rival(run, first)))
+
+
+def _sentences(pages: RunPages, field: Field) -> Iterator[Line]:
+    run, (first, *others) = pages.run, field.standings
+    cases = figures.counted(run.n_items, "case")
+    if not others:
+        label = field.labels.get(first.candidate_id)
+        subject = Verbatim(label, _NAME_LENGTH) if label else "It"
+        yield [subject, f" has a score on {first.n_graded:,} of {cases}."]
+    elif first.is_winner and run.quality_bar:
+        clearing = sum(standing.clears_bar for standing in run.ranking)
+        yield (
+            f"On {cases}, {clearing:,} of {len(run.ranking):,} candidates cleared the bar of"
+            f" {figures.plain(run.quality_bar)}."
+        )
+    else:
+        yield [_name(first), f" ranks first of {len(run.ranking):,} candidates, on {cases}."]
+    if not run.has_cases:
+        yield _NO_CASES
+    elif others:
+        rival = _rival(run, first) or others[0]
+        href = pages.comparison(first.candidate_id, rival.candidate_id)
+        compare = Link(f"Compare {_name(first)} with {_name(rival)}", href=href)
+        yield [compare, " to see whether the difference could be chance, and which cases changed."]
+
+
+def _tiles(field: Field, own: Standing, incumbent: Standing | None) -> list[Tile]:
+    def latency(standing: Standing) -> str:
+        return figures.milliseconds(standing.mean_latency_ms)
+
+    cost_note = f"incumbent {price(incumbent)}" if incumbent else ""
+    p95 = own.p95_latency_ms
+    tiles = [
+        Tile(field.measure.capitalize(), figures.score(own.mean_quality), interval_note(own)),
+        Tile(f"Cost per {PER_ANSWERS:,} answers", price(own), cost_note),
+        Tile("Mean latency", latency(own), f"p95 {figures.milliseconds(p95)}" if p95 else ""),
+    ]
+    if incumbent and (share := own.savings_vs_incumbent) is not None:
+        title = "Extra cost" if share < 0 else "Savings"
+        tiles.append(Tile(title, f"{abs(share):.1%}", "against the incumbent"))
+    return tiles
+
+
+def _receipts(pages: RunPages) -> list[PageBlock]:
+    def row(standing: Standing) -> list[Line]:
+        own = standing.candidate_id
+        ways = [
+            Link(f"{count:,} {kind}", href=pages.receipts(own, kind=kind))
+            for kind, count in standing.failure_breakdown.items()
+        ]
+        if unstable := standing.unstable_items:
+            ways.append(Link(f"{unstable:,} unstable", href=pages.receipts(own, only="unstable")))
+        rival = _rival(pages.run, standing)
+        return [
+            _name(standing),
+            Link("All receipts", href=pages.receipts(own)),
+            [piece for way in ways for piece in (" · ", way)][1:],
+            Link(f"Compare with {_name(rival)}", href=pages.comparison(own, rival.candidate_id))
+            if rival
+            else "",
+        ]
+
+    lead = "A receipt holds one case's input, reference, output, score, cost and latency."
+    headers = ["candidate", "", "cases to look at", ""]
+    return [Paragraph(lead), Table(headers, [*map(row, pages.run.ranking)])]
