@@ -1,6 +1,5 @@
 """How this package runs DuckDB, polars and threads."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORKERS = min(os.cpu_count() or 1, 16)
+WORKERS = min(pl.thread_pool_size(), 16)
 PLACES = 12
 _SUM_SCALE = 1e15
 

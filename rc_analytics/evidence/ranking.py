@@ -114,7 +114,7 @@ def rank(
             judge_spend_usd=judging.get(name),
         )
         standings.append(standing)
-    return _in_order(standings, manifest.objective)
+    return in_order(standings, manifest.objective)
 
 
 def is_judged(manifest: Manifest) -> bool:
@@ -219,7 +219,7 @@ def _judge_spend(receipts: pl.LazyFrame) -> dict[str, float]:
     return {name: significant(total) for name, total in known.collect().rows()}
 
 
-def _in_order(standings: list[Standing], objective: Objective) -> list[Standing]:
+def in_order(standings: list[Standing], objective: Objective) -> list[Standing]:
     incumbent = next((s for s in standings if s.n_errors < s.n_items), standings[0])
     incumbent.is_incumbent = True
     for standing in standings:

@@ -1,11 +1,11 @@
-"""Text files in chunks of whole lines, which DuckDB parses side by side in bounded memory."""
+"""Text files in chunks of whole lines, to be parsed side by side in bounded memory."""
 
 import codecs
 import gzip
 import io
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -33,7 +33,8 @@ ChunkParser = Callable[[str, list[bytes]], pl.DataFrame | None]
 def opened(path: Path) -> Iterator[BinaryIO]:
     with (
         reading(path),
-        gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file,
+        path.open("rb") as raw,
+        gzip.open(raw) if path.suffix.lower() == ".gz" else nullcontext(raw) as file,
     ):
         yield cast(BinaryIO, file)
 

@@ -1,7 +1,7 @@
 """CSV and TSV, with every cell kept as its exact text.
 
 Python's `csv` module says what a file means: it finds the header and names the line of a fault.
-DuckDB reads the same rows many times faster, for as long as they are strictly regular.
+polars reads the same rows many times faster, for as long as they are strictly regular.
 """
 
 import codecs
@@ -17,16 +17,15 @@ from pathlib import Path
 
 import polars as pl
 
-from rc_analytics.engines import in_parallel, literal
+from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.formats.chunks import MAX_ROW_BYTES, chunk_parser, in_chunks, opened, read_blocks
+from rc_analytics.formats.chunks import MAX_ROW_BYTES, in_chunks, opened, read_blocks
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _BATCH_ROWS = 20_000
-_BUFFER_BYTES = 16 << 20
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -66,7 +65,7 @@ class _File:
         for line, cells in self.rows():
             if line <= self.header_line:
                 continue
-            if len(cells) == len(self.header):
+            if len(cells) == len(self.header) and any(cells):
                 yield line, cells
             elif any(map(str.strip, cells)):
                 problem = f"the row has {len(cells)} cells and the header has {len(self.header)}"
@@ -199,32 +198,49 @@ def _cells(file: _File) -> Iterator[pl.DataFrame]:
 
 
 def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | None]:
-    """The rows under the header, a chunk at a time. None means that DuckDB can go no further."""
-    # DuckDB keeps the space after a separator, and takes an empty line for a row of one cell.
-    if file.spaced or len(schema) == 1 or any(map(re.compile(r"[\r\n]").search, file.header)):
+    """The rows under the header, a chunk at a time. None means that polars can go no further."""
+    if file.spaced or any(map(re.compile(r"[\r\n]").search, file.header)):
         yield None
         return
     try:
         blocks = read_blocks(file.path, file.encoding)
         first = next(blocks)
-        head = re.match(rb"(?:[^\r\n]*+(\r\n|\r|\n)){%d}" % file.header_line, first)
+        head = re.match(rb"(?:[^\r\n]*+\r?\n){%d}" % file.header_line, first)
         if not head:
             yield None
             return
-        new_line = head[1].decode().encode("unicode_escape").decode()
-        options = f"""
-            auto_detect = false, header = false, columns = {dict.fromkeys(schema, "varchar")},
-            delim = {literal(file.separator)}, quote = '"', escape = '"', new_line = '{new_line}',
-            nullstr = chr(65535), buffer_size = {_BUFFER_BYTES}, max_line_size = {_BUFFER_BYTES}"""
         chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks)))
-        with chunk_parser("read_csv") as parse:
-            yield from in_parallel(partial(parse, options), chunks)
+        yield from in_parallel(partial(_parse, file.separator, schema), chunks)
     except UnicodeError:
         yield None
 
 
+def _parse(separator: str, schema: pl.Schema, chunk: list[bytes]) -> pl.DataFrame | None:
+    # Under a header of ours, polars cannot take the first cell for a mark of compression.
+    ending = b"" if chunk[-1].endswith(b"\n") else b"\n"
+    content = b"".join([separator.join(schema).encode(), b"\n", *chunk, ending])
+    try:
+        cells = pl.read_csv(content, separator=separator, schema=schema, empty_string_is_null=False)
+        text = pl.Series([content]).cast(pl.String)
+        # polars pads a short row, and forgives a stray quote or carriage return.
+        may_be_short = (cells[:, -1] == "").any()
+        is_doubtful = may_be_short or b'"' in content or text.str.contains(r"\r[^\n]").item()
+        if is_doubtful and not text.str.contains(_strict_rows(separator, len(schema))).item():
+            return None
+    except pl.exceptions.PolarsError:
+        return None
+    return cells.filter(pl.any_horizontal(pl.all() != "")) if may_be_short else cells
+
+
+def _strict_rows(separator: str, columns: int) -> str:
+    """A pattern for text that is all blank lines and rows of this many cells, as in RFC 4180."""
+    mark = re.escape(separator)
+    cell = rf'("([^"]|"")*"|[^"\r\n{mark}]*)'
+    return rf"^(({cell}({mark}{cell}){{{columns - 1}}})?\r?\n)*$"
+
+
 def _whole_rows(chunks: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
-    """Move each cut back out of a quoted cell. A stray quote can fool this, but not DuckDB."""
+    """Move each cut back out of a quoted cell. A stray quote can fool this, but not `_parse`."""
     rest = b""
     for blocks in chunks:
         chunk, rest = [rest, *blocks], b""

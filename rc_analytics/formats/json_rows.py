@@ -33,7 +33,7 @@ _TEXT: _Kind = ("x", "x")
 _NUMBER: _Kind = (0.5, 0.5)
 _ANY: _Kind = ([], {})
 
-_NOT_WHOLE = r"-?\d+[.eE]|NaN"
+_INEXACT = r"-?\d+[.eE]|-0\b|NaN"
 _RESPELLED = r"-?(\d+\.\d+0\b|\d+(\.\d+)?[eE]|\d+\.\d{16}|\d{16,}\.|0\.00000)"
 
 _decode_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
@@ -106,7 +106,8 @@ def _parse(text: str, path: Path, line: int | None = None) -> Any:
     def constant(word: str) -> msgspec.Raw | None:
         return None if word == "NaN" else msgspec.Raw(word)  # NaN is how pandas writes "missing"
 
-    return parse_json(text, path, line, parse_float=msgspec.Raw, parse_constant=constant)
+    as_written = {"parse_int": msgspec.Raw, "parse_float": msgspec.Raw, "parse_constant": constant}
+    return parse_json(text, path, line, **as_written)
 
 
 def _require_object(row: object, place: str) -> dict[str, Any]:
@@ -167,7 +168,7 @@ def _regular_rows(chunk: list[bytes], table: Table, parse: ChunkParser) -> pl.Da
             for (key, kind), values in zip(kinds.items(), _unnamed(rows[2:]), strict=True)
             if key not in unseen or values.count()
         }
-        if _is_altered(columns, kinds, chunk):
+        if _has_empty_row(rows) or _is_altered(columns, kinds, chunk):
             break
         return pl.DataFrame(columns, height=rows.height - 2)
     raise _IrregularError
@@ -186,6 +187,12 @@ def _kinds(sample: list[bytes], table: Table) -> dict[str, _Kind]:
 
 def _unnamed(rows: pl.DataFrame) -> list[pl.Series]:
     return [column.alias("value") for column in rows]  # polars would read `^a$` as a pattern
+
+
+def _has_empty_row(rows: pl.DataFrame) -> bool:
+    """DuckDB takes the line `null` for a row with no values."""
+    could_have = all(column.has_nulls() for column in rows)
+    return could_have and bool(rows.select(pl.all_horizontal(pl.all().is_null()).any()).item())
 
 
 def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: list[bytes]) -> bool:
@@ -207,13 +214,16 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
     for key, values in columns.items():
         if kinds[key] is not _TEXT:
             continue
-        numeric = values.filter((values < ":") | (values == "NaN"))
-        if numeric.str.contains(r"^-?\d+[.e]|NaN").any() and found([key], _NOT_WHOLE, text()):
-            return True
-        bracketed = values.filter(values.str.starts_with("{") | values.str.starts_with("["))
-        is_spaced = bracketed.str.contains(r'^\{\s*"[^"]*":\s')  # which DuckDB never writes
-        if not is_spaced.all() and found([key], r"[{\[]", text()):
-            respelled = text().str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum()
-            if respelled > (found(amounts, _RESPELLED, text()) if amounts else 0):
+        initials = set(values.cast(pl.Binary).bin.get(0, null_on_oob=True).unique())
+        if not initials.isdisjoint(b"-0123456789N"):
+            numeric = values.filter((values < ":") | (values == "NaN"))
+            if numeric.str.contains(r"^-?\d+[.e]|^0$|NaN").any() and found([key], _INEXACT, text()):
                 return True
+        if not initials.isdisjoint(b"{["):
+            is_bracketed = values.str.starts_with("{") | values.str.starts_with("[")
+            is_spaced = values.str.contains(r'^\{\s*"[^"]*":\s')  # which DuckDB never writes
+            if (is_bracketed & ~is_spaced).any() and found([key], r"[{\[]", text()):
+                respelled = text().str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum()
+                if respelled > (found(amounts, _RESPELLED, text()) if amounts else 0):
+                    return True
     return False

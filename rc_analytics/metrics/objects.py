@@ -6,8 +6,8 @@ have any shape and are often broken, so each is parsed by msgspec, a batch at a 
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import compress, count, repeat
-from operator import eq, gt, length_hint
+from itertools import compress, count
+from operator import gt, length_hint
 from typing import Any
 
 import msgspec
@@ -20,7 +20,7 @@ Object = dict[str, Any]
 _COUNTS = pl.Schema(dict.fromkeys(["matched", "output_keys", "reference_keys"], pl.Int32))
 _PARSED_AT_ONCE = 500  # few enough to stay in the processor's cache
 _LIKE_A_BOOLEAN = r"[:,\[]\s*-?([01]\b|[\d.]+[eE])"  # any number that could be 0 or 1
-_ABSENT = repeat(object())
+_ABSENT = object()
 _decode = msgspec.json.Decoder(dict).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -130,10 +130,15 @@ def _matches(got: Object | None, wanted: Object | None, is_plain: bool) -> int:
     if not got or not wanted:
         return 0
     try:
-        if is_plain and got == wanted:
+        if not is_plain:
+            return sum(same_value(got.get(key, _ABSENT), value) for key, value in wanted.items())
+        if got == wanted:
             return len(wanted)
-        given = map(got.get, wanted, _ABSENT)
-        return sum(map(eq if is_plain else same_value, given, wanted.values()))
+        matched = 0
+        for key, value in wanted.items():
+            if got.get(key, _ABSENT) == value:
+                matched += 1
+        return matched
     except RecursionError:
         return 0
 

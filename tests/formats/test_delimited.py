@@ -160,3 +160,18 @@ def test_what_the_csv_module_writes_is_read_back_wherever_it_is_cut(
 def test_no_other_dialect_is_guessed(before, row):
     [read] = rows_read(write("items.csv", f"{HEADER}{before}{row}\n"), ITEMS)
     assert list(read.values()) == row.split(",")
+
+
+@given(body=st.lists(st.sampled_from([*'ab,,"\n\r \uffff', "\r\n", '""', "x^"])).map("".join))
+def test_any_text_is_read_as_the_csv_module_reads_it_or_is_refused(body):
+    path = write("items.csv", f"item_id,input\n{body}")
+    try:
+        rows = [row for row in csv.reader(io.StringIO(body, newline=""), strict=True) if any(row)]
+    except csv.Error:
+        rows = None
+    if rows is None or any(len(row) != 2 and "".join(row).strip() for row in rows):
+        with pytest.raises(rc.InputError, match="line"):
+            rows_read(path, ITEMS)
+    else:
+        read = [list(row.values()) for row in rows_read(path, ITEMS)]
+        assert read == [row for row in rows if len(row) == 2]

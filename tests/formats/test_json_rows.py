@@ -30,7 +30,7 @@ def answers(count):
 @pytest.mark.parametrize(
     "written",
     [
-        *["1.50", "1e3", "1E5", "-7", "true", "12345678901234567890", "1" + "0" * 30],
+        *["1.50", "1e3", "1E5", "-7", "-0", "true", "12345678901234567890", "1" + "0" * 30],
         *['{"a":[1,null,"é"]}', '{"amount":0.1234567890123456789}', "[1.50]"],
     ],
 )
@@ -87,6 +87,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(resave):
         pytest.param(line('"output":"x"')[:-4] + "\n", "broken JSON", id="cut-off"),
         pytest.param(line('"output":"x"').strip() * 2 + "\n", "broken JSON", id="two-objects"),
         pytest.param("[1]\n", "not a JSON object", id="list"),
+        pytest.param("null\n", "not a JSON object", id="null"),
         pytest.param(line('"output":"x","output":"y"'), "repeated", id="repeated-key"),
         pytest.param(line('"output":"\\ud83d"'), "half of a character", id="half-an-emoji"),
         pytest.param(line('"output":"café"'), "UTF-8", id="latin-1"),
