@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import TypeVar
 
 import polars as pl
@@ -18,21 +19,29 @@ WORTH_PROCESSES = 15
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}  # or a random.py in the working directory would be imported
 
 
-def in_chunks(work: Callable[..., T], *columns: pl.Series) -> Iterator[T]:
-    """`work` on a list from each column, a chunk of rows at a time, in order."""
+def chunks(*columns: pl.Series) -> list[slice]:
+    """The rows in ranges that each hold about `CHUNK_BYTES` of text."""
     rows = len(columns[0])
     texts = (column.explode() if column.dtype == pl.List else column for column in columns)
     size = sum(int(column.str.len_bytes().cast(pl.Int64).sum()) for column in texts)
     step = max(1, int(rows * CHUNK_BYTES / (size + rows + 1)))
-    starts = range(0, rows, step)
-    lists = ([column.slice(start, step).to_list() for start in starts] for column in columns)
-    if len(starts) < WORTH_PROCESSES or WORKERS == 1:
-        return map(work, *lists)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def in_chunks(work: Callable[[list[str]], list[str]], texts: pl.Series) -> pl.Series:
+    """A new text for each, from `work` on a chunk of them at a time."""
+    lists = [texts[rows].to_list() for rows in chunks(texts)]
+    return pl.Series(chain.from_iterable(_mapped(work, lists)), dtype=pl.String)
+
+
+def _mapped(work: Callable[[T], T], jobs: list[T]) -> Iterator[T]:
+    if len(jobs) < WORTH_PROCESSES or WORKERS == 1:
+        return map(work, jobs)
     # Unlike multiprocessing, loky neither forks this threaded process nor runs `__main__` again.
     from loky import get_reusable_executor
 
     pool = get_reusable_executor(WORKERS, initializer=_die_on_interrupt, env=_SAFE_PATH)
-    results: Iterator[T] = pool.map(work, *lists)
+    results: Iterator[T] = pool.map(work, jobs)
     return results
 
 

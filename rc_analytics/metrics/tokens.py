@@ -1,6 +1,7 @@
 """Texts as words, in any script."""
 
 from array import array
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -32,6 +33,15 @@ def one_space_apart(text: pl.Expr) -> pl.Expr:
     return text.str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_chars()
 
 
+def replaced(texts: pl.Series, rules: Mapping[str, str]) -> pl.Series:
+    """The texts after each pattern's replacement in turn."""
+    for pattern, replacement in rules.items():
+        rows = texts.str.contains(pattern).arg_true()
+        if len(rows):  # looking is far cheaper than copying
+            texts = texts.clone().scatter(rows, texts[rows].str.replace_all(pattern, replacement))
+    return texts
+
+
 class Words(NamedTuple):
     """The words of many texts, end to end, each as a 64-bit hash."""
 
@@ -50,6 +60,14 @@ class Words(NamedTuple):
         sizes = pieces.list.len().to_numpy().astype(np.int64)
         counts = np.add.reduceat(is_word, sizes.cumsum() - sizes, dtype=np.int64)
         return cls(every.hash().to_numpy()[is_word], pl.Series(counts))
+
+    @classmethod
+    def of_characters(cls, texts: pl.Series) -> "Words":
+        """With each character as a word, and its code point as the hash."""
+        import numpy as np
+
+        points = np.frombuffer(texts.str.join("").item().encode("utf-32-le"), np.uint32)
+        return cls(points, texts.str.len_chars().cast(pl.Int64))
 
     def in_any_order(self) -> "Words":
         """Each text's words sorted, so that a common subsequence is all that two texts share."""

@@ -1,14 +1,12 @@
 """Word and character error rates."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from itertools import chain
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
 
+from rc_analytics.metrics.english import english
 from rc_analytics.metrics.metric import Metric, batched, ratio
-from rc_analytics.metrics.processes import in_chunks
 from rc_analytics.metrics.text import folded, trimmed
 from rc_analytics.metrics.tokens import (
     SLICE_ROWS,
@@ -77,28 +75,10 @@ def _normalized(text: pl.Expr, normalize: Normalize) -> pl.Expr:
         return trimmed(text)
     straight = text.str.replace_all("\N{RIGHT SINGLE QUOTATION MARK}", "'", literal=True)
     if normalize == "english":
-        return straight.map_batches(_english, pl.String, is_elementwise=True)
+        return straight.map_batches(english, pl.String, is_elementwise=True)
     # An apostrophe stays only inside a word, where it tells we're from were.
     words = folded(straight).str.replace_all(rf"[^{WORD}' ]+|''+", " ")
     return words.str.replace_all(r"^'|'$| ' | '|' ", " ")
-
-
-def _english(texts: pl.Series) -> pl.Series:
-    distinct = texts.unique()
-    normalized = list(chain.from_iterable(in_chunks(_each_in_english, distinct)))
-    return texts.replace(distinct, pl.Series(normalized, dtype=pl.String)) if normalized else texts
-
-
-def _each_in_english(texts: list[str]) -> list[str]:
-    return list(map(_english_normalizer(), texts))
-
-
-@cache
-def _english_normalizer() -> Callable[[str], str]:
-    from whisper_normalizer.english import EnglishTextNormalizer
-
-    normalizer: Callable[[str], str] = EnglishTextNormalizer()
-    return normalizer
 
 
 _rate = partial(

@@ -166,7 +166,7 @@ ids = [str(n) for n in range(200)]
 items = pl.DataFrame({"item_id": ids, "reference": [f"one two {n}" for n in ids]})
 outputs = items.select("item_id", candidate_id=pl.lit("m"), output="reference")
 outputs[7, "output"] = "?"
-receipts = rc.score(items, outputs, metric="chrf").receipts
+receipts = rc.score(items, outputs, metric={"name": "bleu", "tokenize": "intl"}).receipts
 print(receipts.filter(quality=0).collect()["item_id"].item())
 print("loky" in sys.modules)
 """
