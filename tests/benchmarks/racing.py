@@ -1,5 +1,6 @@
 """Timing whole processes in turn, checking that they agree, and printing the table."""
 
+import json
 import math
 import os
 import statistics
@@ -25,6 +26,8 @@ class Program:
     figures: Callable[[str], dict[str, float]] | None = field(default=None, compare=False)
     """Reads what it printed. Every figure of ours must equal the rival's of that name."""
     exit_codes: tuple[int, ...] = (0,)
+    is_self_timed: bool = False
+    """It prints its own `wall` and `cpu` as JSON, since only a part of its work counts."""
 
     def yardstick(self) -> "Program":
         """The same program, as a rival that does another job and so need not agree."""
@@ -67,7 +70,8 @@ def run(program: Program) -> Run:
     if (code := os.waitstatus_to_exitcode(status)) not in program.exit_codes:
         said = printed[-2_000:] + log.read_text()
         raise BenchmarkError(f"exit {code} from {' '.join(program.command)}\n{said}")
-    return Run(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed)
+    whole = Run(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed)
+    return replace(whole, **json.loads(printed)) if program.is_self_timed else whole
 
 
 def race(cases: list[Case], rounds: int) -> dict[Program, list[Run]]:
