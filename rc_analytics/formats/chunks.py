@@ -5,6 +5,7 @@ import gzip
 import io
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import islice
@@ -82,12 +83,12 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
                 file.truncate()
         query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
         try:
-            with _database().cursor() as cursor:
+            with database.cursor() as cursor:
                 return pl.DataFrame(cursor.sql(query))
         except (duckdb.Error, pl.exceptions.ComputeError):  # the second, if it fails part way
             return None
 
-    scratch = new_draft()
+    database, scratch = starting_database().result(), new_draft()
     try:
         yield parse
     finally:
@@ -95,5 +96,9 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
 
 
 @cache
-def _database() -> "duckdb.DuckDBPyConnection":
-    return connect(threads=1)  # the chunks are what runs in parallel
+def starting_database() -> "Future[duckdb.DuckDBPyConnection]":
+    """DuckDB takes as long to start as a small run takes to score, so it starts on the side."""
+    pool = ThreadPoolExecutor(1)
+    started = pool.submit(connect, threads=1)  # the chunks are what runs in parallel
+    pool.shutdown(wait=False)
+    return started

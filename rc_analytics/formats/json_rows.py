@@ -17,7 +17,14 @@ import polars as pl
 from rc_analytics.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
-from rc_analytics.formats.chunks import ChunkParser, chunk_parser, in_chunks, opened, read_blocks
+from rc_analytics.formats.chunks import (
+    ChunkParser,
+    chunk_parser,
+    in_chunks,
+    opened,
+    read_blocks,
+    starting_database,
+)
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
@@ -49,6 +56,7 @@ def json_source(path: Path, table: Table) -> Source:
     if is_list:
         batches = partial(_list_batches, path, table)
         return Source(str(path), batches, lambda row: f"{path}, row {row + 1}", path)
+    starting_database()
     return Source(str(path), partial(_line_batches, path, table), partial(_locate, path), path)
 
 

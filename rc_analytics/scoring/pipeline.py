@@ -77,14 +77,16 @@ def published(
         with writing(destination or draft.parent):
             manifest = write(draft)
             folders.write_private(draft / MANIFEST, manifest.encode())
+        evidence = Evidence(draft, manifest)
         if before_publishing:
-            before_publishing(Evidence(draft, manifest))
+            before_publishing(evidence)
         if destination:
             folders.publish(draft, manifest, destination)
+            evidence.folder = destination.resolve()  # the same object, which may hold its ranking
     except BaseException:
         folders.discard(draft)
         raise
-    return Evidence(destination or draft, manifest)
+    return evidence
 
 
 @dataclass
