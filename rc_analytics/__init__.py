@@ -36,6 +36,12 @@ if TYPE_CHECKING:
     from rc_analytics.scoring.score import score_lines as score_lines
     from rc_analytics.scoring.score import score_table as score_table
     from rc_analytics.scoring.verify import verify as verify
+    from rc_analytics.sharing.client import login as login
+    from rc_analytics.sharing.client import logout as logout
+    from rc_analytics.sharing.client import push as push
+    from rc_analytics.sharing.grants import Links as Links
+    from rc_analytics.sharing.grants import Tokens as Tokens
+    from rc_analytics.sharing.uploads import accept_upload as accept_upload
     from rc_analytics.tables import schema as schema
 
 # Each name is imported on first use, so that `import rc_analytics` does not load polars.
@@ -45,11 +51,14 @@ _HOMES = {
     "Decision": "gate.decision",
     "Evidence": "evidence.evidence",
     "InputError": "errors",
+    "Links": "sharing.grants",
     "Metric": "metrics.metric",
     "RcaError": "errors",
     "RunStoppedError": "runner.scheduler",
     "Store": "evidence.store",
+    "Tokens": "sharing.grants",
     "WriteError": "errors",
+    "accept_upload": "sharing.uploads",
     "build_dataset": "runner.datasets",
     "calibrate": "analysis.calibration",
     "check": "gate.check",
@@ -59,7 +68,10 @@ _HOMES = {
     "export": "analysis.export",
     "import_log": "scoring.importing",
     "load": "scoring.loading",
+    "login": "sharing.client",
+    "logout": "sharing.client",
     "matrix_plan": "runner.matrix",
+    "push": "sharing.client",
     "query": "analysis.query",
     "register_metric": "metrics",
     "rejudge": "runner.rejudge",

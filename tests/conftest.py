@@ -19,7 +19,7 @@ os.environ["RCA_DEBUG"] = "1"  # an unexpected exception fails the test, and is 
 
 _PROVIDER_SETTING = re.compile(
     r"(OPENAI|GROQ|OPENROUTER|GEMINI|OLLAMA|ANTHROPIC|WHISPER|DEEPGRAM|REDCROWN)_"
-    r"|AWS_(?!EC2_METADATA)|RCA_(CUSTOM_HTTP|PRICES|TRANSCRIBE_BUCKET|\w+_(API_KEY|BASE_URL))"
+    r"|AWS_(?!EC2_METADATA)|RCA_(API_URL|TOKEN|CUSTOM_HTTP|PRICES|TRANSCRIBE_BUCKET|\w+_(API_KEY|BASE_URL))"
 )
 
 
@@ -32,6 +32,7 @@ def no_real_keys(tmp_path_factory):
     (folder / "none.json").write_text("{}")
     (folder / "none.json").chmod(0o600)
     os.environ["RCA_CREDENTIALS"] = str(folder / "none.json")
+    os.environ["RCA_LOGINS"] = str(folder / "logins.json")
     os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = str(folder / "aws")
 
 

@@ -9,10 +9,11 @@ import os
 import re
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -21,7 +22,7 @@ from rc_analytics.documents import convert, read_bytes
 from rc_analytics.errors import InputError, WriteError, first_line, listing, quoted
 from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Evidence, SourceFile
-from rc_analytics.evidence.manifest import Objective, read_manifest
+from rc_analytics.evidence.manifest import Manifest, Objective, read_manifest
 from rc_analytics.evidence.ranking import Standing
 from rc_analytics.files import PathLike, local_path, write_file, writing
 
@@ -36,6 +37,7 @@ _NOT_CONTENT = re.compile(r"\.rca-.*|\.DS_Store|lost\+found")
 _ABANDONED_SECONDS = 24 * 3600
 
 T = TypeVar("T")
+RunId = Annotated[str, msgspec.Meta(pattern=rf"^{RUN_ID.pattern}\Z")]  # it becomes a path
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 Remark = Annotated[str, msgspec.Meta(max_length=10_000)]
 
@@ -43,7 +45,7 @@ Remark = Annotated[str, msgspec.Meta(max_length=10_000)]
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What is known of a run without opening its tables."""
 
-    run_id: str
+    run_id: RunId
     created_at: Moment
     experiment_id: str | None
     name: str
@@ -65,6 +67,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """False for figures that came with no case evidence, which are only what their sender says."""
     caveats: tuple[str, ...] = ()
     """Why the run is not fit to publish."""
+    upload_sha256: str | None = None
+    """Of the upload that brought the run, by which a second push of it is known."""
 
 
 class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,6 +95,7 @@ class Store:
 
     def __init__(self, folder: PathLike | None = None) -> None:
         self.folder = local_path(folder or os.environ.get("RCA_HOME") or ".rca").absolute()
+        self._records: dict[str, RunRecord] = {}
         if (self.folder / _MARKER).exists():
             version = read_record(self.folder / _MARKER, _Marker).format_version
             if version > STORE_VERSION:
@@ -121,24 +126,35 @@ class Store:
             path.mkdir(0o700, exist_ok=True)
         return path
 
-    def keep(self, evidence: Evidence) -> Evidence:
-        """Copy evidence in as a new run, and return the copy. Its `name` is the run's id."""
-        runs, record = self.subfolder("runs"), _record_of(evidence)
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A hidden folder on the store's disk, which goes when the block ends."""
+        runs = self.subfolder("runs")
         _sweep(runs)
-        home = runs / record.run_id
-        draft = folders.new_draft(home)
+        draft = folders.new_draft(runs / "draft")
         try:
-            with writing(home):
-                evidence.save(draft)
-                folders.write_private(draft / _RECORD, encoded(record))
-                draft.rename(home)
+            yield draft
         finally:
             folders.discard(draft)
+
+    def keep(self, evidence: Evidence) -> Evidence:
+        """Copy evidence in as a new run, and return the copy. Its `name` is the run's id."""
+        record = record_of(evidence)
+        self.add(record, evidence)
         return self.evidence(record)
+
+    def add(self, record: RunRecord, evidence: Evidence | None) -> None:
+        """Publish a run under its record's id. One with no cases has no evidence."""
+        home = self.folder / "runs" / record.run_id
+        with self.draft() as draft, writing(home):
+            if evidence:
+                evidence.save(draft)
+            folders.write_private(draft / _RECORD, encoded(record))
+            draft.rename(home)
 
     def runs(self, experiment_id: str | None = None) -> list[RunRecord]:
         """Every run, or one experiment's, newest first."""
-        records = [read_record(home / _RECORD, RunRecord) for home in self.entries("runs", RUN_ID)]
+        records = map(self._record, self._names("runs", RUN_ID))
         chosen = (run for run in records if experiment_id in (None, run.experiment_id))
         return sorted(chosen, key=lambda run: (run.created_at, run.run_id), reverse=True)
 
@@ -147,7 +163,7 @@ class Store:
 
     def run(self, run_id: str) -> RunRecord:
         if self.has(run_id):
-            return read_record(self.folder / "runs" / run_id / _RECORD, RunRecord)
+            return self._record(run_id)
         if run_id == LATEST and (runs := self.runs()):
             return runs[0]
         fix = "see `rca runs list`, in the folder or with the RCA_HOME where the run was kept"
@@ -155,6 +171,10 @@ class Store:
 
     def path(self, run: RunRecord) -> Path:
         """The run's evidence folder."""
+        if not run.has_cases:
+            problem = "this run is figures alone, with no case evidence"
+            fix = "see them with `rca runs show`, or push the run again with its receipts"
+            raise InputError(run.run_id, problem, fix, "no_case_evidence")
         return self.folder / "runs" / run.run_id
 
     def evidence(self, run: RunRecord) -> Evidence:
@@ -217,6 +237,15 @@ class Store:
 
     def entries(self, kind: str, pattern: re.Pattern[str]) -> list[Path]:
         """What a subfolder holds under names that match, in order."""
+        return [self.folder / kind / name for name in self._names(kind, pattern)]
+
+    def _record(self, run_id: str) -> RunRecord:
+        """Read once, since it never changes."""
+        if run_id not in self._records:
+            self._records[run_id] = read_record(self.folder / "runs" / run_id / _RECORD, RunRecord)
+        return self._records[run_id]
+
+    def _names(self, kind: str, pattern: re.Pattern[str]) -> list[str]:
         folder = self.folder / kind
         try:
             names = os.listdir(folder)  # noqa: PTH208
@@ -225,17 +254,27 @@ class Store:
         except OSError as error:
             fix = "check RCA_HOME, and that the store is yours"
             raise InputError(folder, f"cannot be read ({first_line(error)})", fix) from error
-        return [folder / name for name in sorted(names) if pattern.fullmatch(name)]
+        return sorted(filter(pattern.fullmatch, names))
 
     def __repr__(self) -> str:
         return f"<Store {self.folder}>"
 
 
-def _record_of(evidence: Evidence) -> RunRecord:
-    now, manifest = datetime.now(UTC), evidence.manifest
+def new_record(ranking: list[Standing], **facts: Any) -> RunRecord:
+    now = datetime.now(UTC)
     return RunRecord(
         run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         created_at=now,
+        winner=next((standing.candidate_id for standing in ranking if standing.is_winner), None),
+        ranking=ranking,
+        **facts,
+    )
+
+
+def record_of(evidence: Evidence) -> RunRecord:
+    manifest = evidence.manifest
+    return new_record(
+        evidence.ranking,
         experiment_id=manifest.experiment_id,
         name=manifest.name,
         origin=manifest.origin,
@@ -247,9 +286,12 @@ def _record_of(evidence: Evidence) -> RunRecord:
         n_receipts=evidence.receipt_count,
         sha256=digest(manifest.encode()),
         items_sha256=json_digest([part.sha256 for part in manifest.tables.items]),
-        winner=next((s.candidate_id for s in evidence.ranking if s.is_winner), None),
-        ranking=evidence.ranking,
+        caveats=caveats_of(manifest),
     )
+
+
+def caveats_of(manifest: Manifest) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(flaw.code.replace("_", " ") for flaw in manifest.flaws))
 
 
 def _sweep(runs: Path) -> None:
@@ -267,7 +309,7 @@ def _login() -> str:
         raise InputError("accept", "your user has no name", "say who you are with --by") from None
 
 
-def encoded(record: msgspec.Struct) -> bytes:
+def encoded(record: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
 
 

@@ -24,6 +24,7 @@ from rc_analytics.evidence.store import LATEST, Acceptance, RunRecord, Store
 
 STORE_TABLES = ("runs", "standings", "acceptances")
 
+_NOT_COLUMNS = ("ranking", "caveats", "upload_sha256")
 _TYPES: dict[object, type[pl.DataType]] = {
     "n_items": pl.Int64,
     "n_receipts": pl.Int64,
@@ -46,7 +47,10 @@ def querying_store(
     cases = [table for table in (*TABLES, "answers") if query.mentions(table)]
     if not cases and not any(map(query.mentions, STORE_TABLES)):
         cases = list(TABLES)
-    runs = {run.run_id: store.evidence(run) for run in records if cases}
+    runs = {run.run_id: store.evidence(run) for run in records if cases and run.has_cases}
+    if cases and not runs:
+        problem = "no run in the store has case evidence"
+        raise InputError(store.folder, problem, "query `runs` or `standings`", "no_case_evidence")
     views = pooled_views(runs.values(), cases)
     files = [path for run in runs.values() if confined for path in run.paths]
     confinement = Confinement(files) if confined else None
@@ -85,5 +89,5 @@ def _frame(rows: Sequence[msgspec.Struct], kind: type[msgspec.Struct]) -> pl.Dat
             return pl.Series(name, values, pl.Datetime("us", "UTC")).dt.replace_time_zone(None)
         return pl.Series(name, values, _TYPES.get(name, pl.String))
 
-    names = [name for name in kind.__struct_fields__ if name not in ("ranking", "caveats")]
+    names = [name for name in kind.__struct_fields__ if name not in _NOT_COLUMNS]
     return pl.DataFrame(list(map(column, names))).rename({"run_id": "run"})

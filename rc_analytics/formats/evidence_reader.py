@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,11 +86,17 @@ class StoredRun:
     settings: Settings
     source: SourceFile
     is_ours: bool
+    is_checkable: bool = True
+    """False where the file's figures follow no formula that is known here."""
 
 
 def read_evidence_json(path: Path) -> StoredRun:
     content = read_bytes(path)
-    raw = parse_object(content, path)
+    return stored_run(parse_object(content, path), SourceFile(path, digest(content)))
+
+
+def stored_run(raw: dict[str, Any], source: SourceFile) -> StoredRun:
+    path = source.path
     step_id, claims = _step(raw, path)
     if isinstance(raw.get("rc_analytics"), dict):
         refuse_newer(raw["rc_analytics"].get("format_version"), path)
@@ -146,7 +152,7 @@ def read_evidence_json(path: Path) -> StoredRun:
         claims,
         extra.metrics or [Signature(document.quality_metric)],
         settings,
-        SourceFile(path, digest(content), identity.content_digest if identity else None),
+        replace(source, content_hash=identity.content_digest if identity else None),
         is_ours=document.rc_analytics is not None,
     )
 

@@ -33,7 +33,7 @@ def write_evidence_json(evidence: Evidence, path: PathLike) -> None:
             **msgspec.to_builtins(standing),
             "model": _configuration(evidence, standing.candidate_id)["model"],
             "error_rate": standing.n_errors / standing.n_items,
-            "items": _json_rows(results[standing.candidate_id]),
+            "items": json_rows(results[standing.candidate_id]),
         }
         for standing in evidence.ranking
     ]
@@ -42,7 +42,7 @@ def write_evidence_json(evidence: Evidence, path: PathLike) -> None:
         **_common(evidence),
         "per_step": {evidence.manifest.step_id: candidates},
         **_case_data(evidence),
-        "rc_analytics": _supplement(evidence),
+        "rc_analytics": _supplement(evidence, own_columns=True),
     }
     write_file(path, msgspec.json.encode(document))
 
@@ -62,7 +62,8 @@ def write_upload_json(evidence: Evidence, path: PathLike, audio_base: str | None
 
         ids = evidence.items.select("item_id").collect()["item_id"]
         document["item_audio"] = {i: f"{audio_base.rstrip('/')}/{quote(i, '')}.mp3" for i in ids}
-    write_file(path, msgspec.json.encode(document | _case_data(evidence)))
+    document |= _case_data(evidence) | {"rc_analytics": _supplement(evidence, own_columns=False)}
+    write_file(path, msgspec.json.encode(document))
 
 
 def summary_document(evidence: Evidence) -> dict[str, Any]:
@@ -172,11 +173,21 @@ def _case_data(evidence: Evidence) -> dict[str, Any]:
     }
 
 
-def _supplement(evidence: Evidence) -> dict[str, Any]:
-    """What RedCrown's shape has no place for: further columns, metrics and passes."""
+def _supplement(evidence: Evidence, *, own_columns: bool) -> dict[str, Any]:
+    """What RedCrown's shape has no place for: further columns, metrics and passes.
+
+    Without `own_columns`, a user's column stays only if it is part of an item's identity.
+    """
     manifest = evidence.manifest
-    own_items = evidence.items.drop("input", "reference").collect()
-    receipts = evidence.receipts.collect()
+    further, results = evidence.items.drop("input", "reference"), evidence.receipts
+    if not own_columns:
+        scores = tuple(f"{column}_" for column in evidence.metrics)
+        names = results.collect_schema()
+        results = results.select(
+            n for n in names if n in RECEIPTS.schema or f"{n}_".startswith(scores)
+        )
+        further = further.select("item_id", *sorted({*manifest.identity_columns} - {*ITEMS.schema}))
+    own_items, receipts = further.collect(), results.collect()
     is_plain = receipts.columns == list(RECEIPTS.schema) and not evidence.has_repeats
     supplement: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -187,14 +198,14 @@ def _supplement(evidence: Evidence) -> dict[str, Any]:
         "candidate_order": list(evidence.roster),
     }
     if own_items.width > 1:
-        supplement["items"] = _json_rows(own_items)
+        supplement["items"] = json_rows(own_items)
     # Only the receipts know why a score is missing, where the metric cannot be run again.
     if not is_plain or receipts["quality_reason"].count() > receipts["error"].count():
-        supplement["receipts"] = _json_rows(receipts)
+        supplement["receipts"] = json_rows(receipts)
     as_read = msgspec.json.decode(msgspec.json.encode(supplement))
     return supplement | {"digest": json_digest(as_read)}
 
 
-def _json_rows(rows: pl.DataFrame) -> msgspec.Raw:
+def json_rows(rows: pl.DataFrame) -> msgspec.Raw:
     textual = rows.with_columns(pl.selectors.binary().bin.encode("base64"))
     return msgspec.Raw(textual.write_json())

@@ -13,7 +13,7 @@ from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.folder import altered_files, write_private
 from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
-from rc_analytics.evidence.store import LATEST, RUN_ID, Store
+from rc_analytics.evidence.store import LATEST, RUN_ID, RunRecord, Store
 from rc_analytics.files import PathLike, local_path, reading
 from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json
 from rc_analytics.formats.redcrown_scores import redcrown_aggregate_flaws, redcrown_gives
@@ -33,7 +33,7 @@ def load(path: PathLike | Evidence) -> Evidence:
         return path
     folder = evidence_folder(path)
     if folder is None:
-        return _load_json(local_path(path))
+        return load_stored(read_evidence_json(local_path(path)))
     evidence = open_folder(folder)
     if altered := altered_files(folder, evidence.manifest):
         problem = f"{listing(altered)} changed or went missing after the evidence was written"
@@ -69,13 +69,18 @@ def load_baseline(
     return load(store.path(store.run(acceptance.run_id))), candidate_id or acceptance.candidate_id
 
 
+def named_run(given: PathLike) -> RunRecord | None:
+    """The kept run that `given` names. A file or folder of that name comes first."""
+    if isinstance(given, str) and (given == LATEST or RUN_ID.fullmatch(given)):
+        return None if os.path.lexists(given) else Store().run(given)
+    return None
+
+
 def evidence_folder(given: PathLike) -> Path | None:
     """The folder that `given` names: itself, by its manifest or as a run. None for another file."""
     path = local_path(given)
-    names_a_run = isinstance(given, str) and (given == LATEST or RUN_ID.fullmatch(given))
-    if names_a_run and not os.path.lexists(path):
-        store = Store()
-        return store.path(store.run(path.name))
+    if run := named_run(given):
+        return Store().path(run)
     if path.name == MANIFEST:
         return path.parent
     try:
@@ -91,8 +96,8 @@ def open_folder(folder: Path) -> Evidence:
     return Evidence(folder, manifest, SourceFile(folder, digest(read_bytes(folder / MANIFEST))))
 
 
-def _load_json(path: Path) -> Evidence:
-    run = read_evidence_json(path)
+def load_stored(run: StoredRun) -> Evidence:
+    """A JSON file's run, scored again, with what it misstates as flaws."""
     fresh = score_stored(
         run.items.lazy(), run.receipts.lazy(), run.candidates, run.metrics, run.settings
     )
@@ -104,6 +109,8 @@ def _load_json(path: Path) -> Evidence:
 
 def _misstatements(run: StoredRun, fresh: Evidence) -> Iterator[Flaw]:
     """The figures in a file that do not follow from its outputs, by its writer's own formulas."""
+    if not run.is_checkable:
+        return
     if run.is_ours and run.metrics[0] != fresh.manifest.metrics[0]:
         return  # an older version of the metric, which is no longer here to ask
     edited = differing_scores(run.results.lazy(), fresh.scores, ["quality"])

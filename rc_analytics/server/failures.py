@@ -4,6 +4,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from rc_analytics.errors import InputError, RcaError, WriteError
 from rc_analytics.server.pages.shell import error_page
@@ -18,17 +19,19 @@ _STATUS_BY_ENDING = {
 
 
 def install(app: FastAPI) -> None:
-    for kind in (RcaError, HTTPException, RequestValidationError, Exception):
+    for kind in (RcaError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, failure)
 
 
 def failure(request: Request, raised: Exception) -> Response:
     status, error = _explained(raised)
     # Where the store lies is no business of a client's.
-    message = str(error).replace(str(request.app.state.store.folder), "store")
+    error.place = error.place.replace(str(request.app.state.store.folder), "store")
+    message = str(error)
     response: Response
     if request.url.path.startswith("/api/"):
-        response = JSONResponse({"reason": error.code, "detail": message}, status)
+        parts = {"problem": f"{error.place}: {error.problem}", "fix": error.fix}
+        response = JSONResponse({"reason": error.code, "detail": message, **parts}, status)
     else:
         response = error_page(request, status, message)
     if status == 401:
@@ -48,6 +51,8 @@ def _explained(raised: Exception) -> tuple[int, RcaError]:
             return next(statuses, 400), raised
         case HTTPException(status_code=status, detail=detail):
             return status, InputError("request", str(detail).rstrip("."), fix, f"http_{status}")
+        case ClientDisconnect():
+            return 400, InputError("request", "it was cut short", "send it again")
         case RequestValidationError():
             first = raised.errors()[0]
             return 422, InputError(".".join(map(str, first["loc"])), first["msg"], fix)

@@ -14,14 +14,24 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from rc_analytics.documents import convert
-from rc_analytics.errors import InputError, quoted
-from rc_analytics.evidence.store import Moment, Remark, RunRecord, Store, encoded, read_record
+from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.evidence.store import (
+    Moment,
+    Remark,
+    RunRecord,
+    Store,
+    caveats_of,
+    encoded,
+    read_record,
+)
 from rc_analytics.files import write_file, writing
 
 MAX_LIFETIME = timedelta(days=36_500)
 SIGN_IN_LIFETIME = timedelta(days=1)
 
+_SERVED = "server.json"
 _ID_LENGTH = 12
+_SECRET = re.compile(r"rc[ap]_[\w-]{43}")
 _FILE = re.compile(r"[0-9a-f]{64}\.json")
 
 
@@ -44,6 +54,10 @@ class Link(Grant, frozen=True, kw_only=True):
     run_id: str
     caveats: list[str]
     """Why the run was not fit to publish, if it was published anyway."""
+
+
+class _Served(msgspec.Struct):
+    url: str
 
 
 G = TypeVar("G", bound=Grant)
@@ -94,8 +108,7 @@ class _Grants(Generic[G]):
         return grant, secret
 
     def _path(self, secret: str) -> Path:
-        name = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-        return self.store.folder / self._folder / f"{name}.json"
+        return self.store.folder / self._folder / f"{_hashed(secret)}.json"
 
     def _live(self, path: Path) -> G | None:
         try:
@@ -143,11 +156,13 @@ class Links(_Grants[Link]):
     ) -> tuple[Link, str]:
         """A new link, and its secret. A run with caveats is refused unless `publish_anyway`."""
         run = self.store.run(run_id)
-        if run.caveats and not publish_anyway:
-            problem = f"this run is not fit to publish ({'; '.join(run.caveats)})"
-            fix = "mend that and run it again, or add --publish-anyway"
+        # The first release's records hold no caveats, so the manifest is asked.
+        caveats = caveats_of(self.store.evidence(run).manifest) if run.has_cases else run.caveats
+        if caveats and not publish_anyway:
+            problem = f"this run is not fit to publish, since it has flaws: {listing(caveats)}"
+            fix = "score it again, or add --publish-anyway"
             raise InputError(run.run_id, problem, fix, "unfit_to_publish")
-        return self._issue(expires_in, run_id=run.run_id, caveats=list(run.caveats))
+        return self._issue(expires_in, run_id=run.run_id, caveats=list(caveats))
 
     def run(self, secret: str) -> RunRecord | None:
         """The run that a live link opens."""
@@ -155,6 +170,33 @@ class Links(_Grants[Link]):
         return self.store.run(link.run_id) if link and self.store.has(link.run_id) else None
 
 
+def grant_id(given: str) -> str:
+    """The id of a grant, from the id itself, its secret, or an address that holds the secret."""
+    secret = _SECRET.search(given)
+    return _hashed(secret[0])[:_ID_LENGTH] if secret else given
+
+
 def link_address(url: str, secret: str) -> str:
     """Where the server at `url` shows a link's run."""
     return f"{url.rstrip('/')}/proof/{secret}"
+
+
+def note_served(store: Store, url: str) -> None:
+    write_file(store.create().folder / _SERVED, encoded(_Served(url)))
+
+
+def served_url(store: Store) -> str | None:
+    """Where `rca serve` last served this store."""
+    path = store.folder / _SERVED
+    return read_record(path, _Served).url if path.exists() else None
+
+
+def required_served_url(store: Store) -> str:
+    if url := served_url(store):
+        return url
+    fix = "start `rca serve` here first, or set RCA_HOME to the store that it serves"
+    raise InputError(store.folder, "this store has never been served", fix, "no_server")
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

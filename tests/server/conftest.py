@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import httpx2
 import pytest
-import uvicorn
 from fastapi import FastAPI
 
 from rc_analytics.evidence.store import Store
 from rc_analytics.server.app import create_app
+from rc_analytics.server.serving import server_of
 from rc_analytics.sharing.grants import Tokens
 
 
@@ -28,8 +28,9 @@ class Live:
 @contextmanager
 def _serving(store, **options):
     app, token = create_app(store, **options), Tokens(store).create("tests")[1]
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+    server = server_of(app)
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

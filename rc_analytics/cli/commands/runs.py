@@ -78,6 +78,10 @@ def show_run(run_id: str, candidate: str | None, limit: int, offset: int, style:
 
     store = Store()
     run = store.run(run_id)
+    if not run.has_cases and candidate is None:
+        from rc_analytics.render.sharing import figures_report
+
+        return show(style, lambda: figures_report(run), lambda: msgspec.to_builtins(run))
     with working("Reading"):
         evidence = load(store.path(run))
     if candidate is not None:

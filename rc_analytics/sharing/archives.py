@@ -1,0 +1,133 @@
+"""An evidence folder as one zip file, and unpacking what a stranger sent within limits.
+
+No name in an archive becomes a path. The manifest is looked for, and then only the parts that it
+lists, whose names `Part` confines to one folder.
+"""
+
+import gzip
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from rc_analytics.errors import InputError, first_line, quoted
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.manifest import MANIFEST, Part, read_manifest
+
+MAX_JSON_BYTES = 512 << 20
+MAX_MANIFEST_BYTES = 16 << 20
+MAX_PART_BYTES = 1 << 30
+
+_VALUE_BYTES = 8
+# What we write. Snappy cannot swell past some 20 times, whatever a file's footer claims.
+_PART_CODECS = ("UNCOMPRESSED", "SNAPPY")
+_ZIP_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile bounds its reads of no other
+_FIX = "send the evidence with `rca push`, or zip its folder as it was written"
+
+
+def pack(evidence: Evidence, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+        archive.writestr(MANIFEST, evidence.manifest.encode())
+        for part in evidence.manifest.tables.parts:
+            archive.write(evidence.folder / part.file, part.file)
+
+
+def unpack(path: Path, folder: Path, limit: int) -> None:
+    """Put a zip file's evidence in `folder`, if it holds at most `limit` bytes once decoded."""
+    with _refusing_damage(path), zipfile.ZipFile(path) as archive:
+        manifests = [name for name in archive.namelist() if name.split("/")[-1] == MANIFEST]
+        if len(manifests) != 1:
+            problem = f"it holds {len(manifests):,} files called {MANIFEST}, and should hold one"
+            raise InputError(path, problem, _FIX, "invalid_upload")
+
+        def extract(name: str, most: int) -> int:
+            member = archive.getinfo(manifests[0].removesuffix(MANIFEST) + name)
+            refuse_over(member.file_size, most, name)
+            if member.compress_type not in _ZIP_CODECS:
+                raise InputError(name, "it is not stored or deflated", _FIX, "invalid_upload")
+            with archive.open(member) as packed, (folder / name).open("xb") as file:
+                shutil.copyfileobj(packed, file, 1 << 20)
+            return member.file_size
+
+        total = extract(MANIFEST, min(limit, MAX_MANIFEST_BYTES))
+        most = min(limit, MAX_PART_BYTES)
+        for part in read_manifest(folder).tables.parts:
+            total += max(extract(part.file, most), _decoded_size(folder, part, most))
+            refuse_over(total, limit, path)
+
+
+def json_bytes(path: Path, limit: int) -> bytes:
+    """A JSON file's content, which may be gzipped."""
+    limit = min(limit, MAX_JSON_BYTES)
+    with _refusing_damage(path), path.open("rb") as file:
+        is_packed = file.peek(2).startswith(b"\x1f\x8b")
+        with gzip.open(file) if is_packed else file as stream:
+            refuse_over(stream.seek(limit + 1) if is_packed else path.stat().st_size, limit, path)
+            stream.seek(0)
+            return stream.read()
+
+
+def refuse_over(size: int, limit: int, place: object) -> None:
+    if size > limit:
+        problem = f"it unpacks to more than the limit of {limit / 2**20:,g} MiB"
+        fix = "push a large run as an evidence folder, or with --no-receipts; see docs/server.md"
+        raise InputError(place, problem, fix, "upload_too_large")
+
+
+def _decoded_size(folder: Path, part: Part, limit: int) -> int:
+    """What a part takes in memory, found without putting it there."""
+    import pyarrow.parquet as pq
+
+    footer = pq.read_metadata(folder / part.file)
+    groups = list(map(footer.row_group, range(footer.num_row_groups)))
+    chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+    size = _VALUE_BYTES * sum(max(chunk.num_values, 0) for chunk in chunks)
+    refuse_over(max(size, sum(chunk.total_uncompressed_size for chunk in chunks)), limit, part.file)
+    is_ours = all(chunk.compression in _PART_CODECS and not chunk.file_path for chunk in chunks)
+    if not is_ours or {footer.num_rows, sum(group.num_rows for group in groups)} != {part.rows}:
+        problem = "this is not a part as the manifest describes it and as rca writes it"
+        raise InputError(part.file, problem, _FIX, "invalid_upload")
+    # A dictionary lets one long text stand in every row. polars shares it, so can add it up.
+    rows = pl.scan_parquet(folder / part.file, glob=False, hive_partitioning=False)
+    for number, dtype in enumerate(rows.collect_schema().dtypes()):
+        for lengths in _lengths(pl.nth(number), dtype):
+            size += rows.select(lengths.cast(pl.Int64).sum()).collect().item()
+            refuse_over(size, limit, part.file)
+    return size
+
+
+def _lengths(values: pl.Expr, dtype: object) -> Iterator[pl.Expr]:
+    """The length of every text in a column, however deep it lies."""
+    if isinstance(dtype, pl.List | pl.Array):
+        yield from _lengths(values.explode(), dtype.inner)
+    elif isinstance(dtype, pl.Struct):
+        for number, field in enumerate(dtype.fields):
+            yield from _lengths(values.struct[number], field.dtype)
+    elif dtype in (pl.String, pl.Binary, pl.Categorical, pl.Enum):
+        yield (values if dtype == pl.Binary else values.cast(pl.String).cast(pl.Binary)).bin.size()
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        problem = f"a part is missing ({quoted(error.args[0])})"
+        raise InputError(path, problem, _FIX, "invalid_upload") from None
+    except (
+        zipfile.BadZipFile,
+        gzip.BadGzipFile,
+        zlib.error,
+        EOFError,
+        FileExistsError,  # the manifest lists a part twice
+        RuntimeError,  # a zip file with a password
+        ValueError,
+        pl.exceptions.PolarsError,
+    ) as error:
+        problem = f"it cannot be unpacked ({first_line(error)})"
+        raise InputError(path, problem, _FIX, "invalid_upload") from None

@@ -1,0 +1,156 @@
+"""Requests to a server, and the tokens that this machine holds for servers."""
+
+import http.client
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
+
+import msgspec
+
+from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.errors import InputError, RcaError, first_line
+from rc_analytics.evidence.store import encoded
+from rc_analytics.files import write_file
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+API = "/api/v1"
+
+_PATIENCE_SECONDS = 30
+_UPLOAD_PATIENCE_SECONDS = 1_800  # the server reads a whole run before it answers
+_MAX_REPLY_BYTES = 64 << 20
+_ADDRESS = re.compile(
+    r"(https?)://([\w.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?(?:/api(?:/v1)?)?/?", re.ASCII
+)
+
+T = TypeVar("T")
+
+
+class ServerError(RcaError):
+    """A server could not be reached, or refused. `code` is the reason that it gave."""
+
+
+class _Refusal(msgspec.Struct):
+    reason: str = "server_error"
+    problem: str = ""
+    fix: str = "check that the address is that of `rca serve`"
+    error: str | None = None
+    """Where RFC 8628 puts the reason."""
+
+
+def origin(url: str) -> str:
+    """A server's address, in the one spelling under which its token is kept."""
+    match = _ADDRESS.fullmatch(url.strip().lower())
+    if not match or int(match[3] or 0) > 65_535:
+        # The address is not repeated, since it may hold a credential.
+        fix = "give only its scheme, host and port, as in http://127.0.0.1:8787"
+        raise InputError("address", "this is not a server's address", fix, "invalid_url")
+    scheme, host, port = match.groups()
+    is_usual = port in (None, {"http": "80", "https": "443"}[scheme])
+    return f"{scheme}://{host}" + ("" if is_usual else f":{port}")
+
+
+def saved_logins() -> dict[str, str]:
+    """Tokens by server, with the last login last."""
+    path = _logins_path()
+    document = parse_object(read_bytes(path), path) if path.exists() else {}
+    fix = "delete the file, and run `rca login` again"
+    return convert(document, dict[str, str], path, fix=fix, code="invalid_credentials")
+
+
+def save_login(url: str, token: str | None) -> None:
+    """Keep a server's token, or with None forget it."""
+    others = {other: held for other, held in saved_logins().items() if other != url}
+    write_file(_logins_path(), encoded(others | ({url: token} if token else {})))
+
+
+def _logins_path() -> Path:
+    return Path(os.environ.get("RCA_LOGINS") or "~/.config/rca/logins.json").expanduser()
+
+
+def known_url() -> str | None:
+    """The server that `RCA_API_URL` names, or else that of the last login."""
+    return os.environ.get("RCA_API_URL") or next(reversed(saved_logins()), None)
+
+
+def required_url(url: str | None) -> str:
+    if url := url or known_url():
+        return origin(url)
+    fix = "start one with `rca serve` and run `rca login URL`, or give --api-url"
+    raise InputError("server", "none is named, and there is no default", fix, "no_server")
+
+
+class Remote:
+    """One server. Its token goes to that address and to no other."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        if token is not None and not re.fullmatch(r"[!-~]+", token):
+            raise InputError("token", "it is blank, or holds a space", "copy it again, whole")
+        self.url, self._token = origin(url), token
+        # With no handler for redirects, none is followed.
+        self._opener = OpenerDirector()
+        proxies: dict[str, str] | None = {} if urlsplit(self.url).hostname in LOOPBACK else None
+        for handler in (ProxyHandler(proxies), HTTPHandler(), HTTPSHandler()):
+            self._opener.add_handler(handler)
+
+    @classmethod
+    def signed_in(cls, url: str | None = None, token: str | None = None) -> "Remote":
+        """The server at `url`, or the known one, with the token that is meant for it."""
+        address = required_url(url)
+        named = os.environ.get("RCA_API_URL") or url
+        if named and origin(named) == address:
+            token = token or os.environ.get("RCA_TOKEN", "").strip()
+        if token := token or saved_logins().get(address):
+            return cls(address, token)
+        fix = f"run `rca login {address}`, or set RCA_API_URL and RCA_TOKEN"
+        raise InputError(address, "there is no token for this server", fix, "token_required")
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        kind: type[T],
+        *,
+        json: object = None,
+        form: dict[str, str] | None = None,
+        file: IO[bytes] | None = None,
+    ) -> T:
+        """One request to the API, and its reply as `kind`."""
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        body: Any = None
+        if file:
+            body, headers["Content-Type"] = file, "application/octet-stream"
+            headers["Content-Length"] = str(os.fstat(file.fileno()).st_size)
+        elif form:
+            body = urlencode(form).encode()
+        elif json is not None:
+            body, headers["Content-Type"] = msgspec.json.encode(json), "application/json"
+        request = Request(self.url + API + path, body, headers, method=method)
+        patience = _UPLOAD_PATIENCE_SECONDS if file else _PATIENCE_SECONDS
+        try:
+            with self._opener.open(request, timeout=patience) as response:
+                status, reply = response.status, response.read(_MAX_REPLY_BYTES)
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", None)
+            words = first_line(cause if isinstance(cause, BaseException) else error)
+            fix = "check the address, and that `rca serve` is running; it is safe to try again"
+            raise self._error(f"there is no answer ({words})", fix, "server_unreachable") from None
+        refusal = _Refusal()
+        with suppress(msgspec.DecodeError, UnicodeError):
+            if status < 300:
+                return msgspec.json.decode(reply or b"null", type=kind)
+            refusal = msgspec.json.decode(reply, type=_Refusal)
+        if 300 <= status < 400:
+            problem = "it redirects, and a token never follows a redirect"
+            raise self._error(problem, "give the server's own address", "redirected")
+        problem = refusal.problem or f"its reply, with status {status}, is not that of `rca serve`"
+        raise self._error(problem, refusal.fix, refusal.error or refusal.reason)
+
+    def _error(self, problem: str, fix: str, code: str) -> ServerError:
+        """What a server says is not trusted to be free of the token."""
+        words = [problem, fix, re.sub(r"[{}]", "", code)]
+        hidden = (text.replace(self._token, "[token]") if self._token else text for text in words)
+        return ServerError(self.url, *hidden)

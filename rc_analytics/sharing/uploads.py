@@ -1,0 +1,194 @@
+"""Taking a result that someone sent into the run store.
+
+An upload is data. Its metrics are looked up by name among those in this process, and any other
+keeps its stored scores. Nothing that it names is imported, opened or fetched.
+"""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from rc_analytics.configuration import digest, json_digest
+from rc_analytics.documents import parse_object
+from rc_analytics.errors import InputError, first_line, listing, quoted
+from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.evidence import Evidence, SourceFile
+from rc_analytics.evidence.store import RunRecord, Store, new_record, record_of
+from rc_analytics.files import PathLike, local_path, reading, writing
+from rc_analytics.formats.evidence_reader import StoredRun, stored_run
+from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
+from rc_analytics.formats.upload_reader import MAX_CANDIDATES, Figures, read_upload
+from rc_analytics.metrics.metric import Signature
+from rc_analytics.scoring.loading import evidence_folder, load, load_stored, open_folder
+from rc_analytics.sharing import archives
+from rc_analytics.sharing.messages import DEFAULT_LIMITS, Kept, Limits
+from rc_analytics.tables import CANDIDATES, ITEMS, RECEIPTS, SCORES
+
+_ONE_AT_A_TIME = threading.Lock()  # so that two pushes of one run cannot both find it new
+_FIX = "send evidence as rca wrote it"
+
+
+def accept_upload(
+    store: Store,
+    source: PathLike | Evidence,
+    *,
+    experiment_id: str | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Kept:
+    """Keep anything that `push` takes, unless the store has it already.
+
+    `experiment_id` files the run under that experiment, in place of its own.
+    """
+    with _ONE_AT_A_TIME, store.draft() as scratch, opened(source, scratch, limits) as sent:
+        result, sha256 = sent
+        if experiment_id is not None:
+            result, sha256 = _under(result, experiment_id), json_digest([sha256, experiment_id])
+        for run in store.runs():
+            if sha256 in (run.upload_sha256, run.sha256):
+                return Kept(run, is_new=False)
+        record = record_of(result) if isinstance(result, Evidence) else _record(result, sha256)
+        record = msgspec.structs.replace(record, upload_sha256=sha256)
+        # A record that could not be read back would stop every listing of the store.
+        record = msgspec.json.decode(msgspec.json.encode(record), type=RunRecord)
+        store.add(record, result if isinstance(result, Evidence) else None)
+    return Kept(record, is_new=True)
+
+
+@contextmanager
+def opened(
+    source: PathLike | Evidence, scratch: Path, limits: Limits = DEFAULT_LIMITS
+) -> Iterator[tuple[Evidence | Figures, str]]:
+    """A result, checked, and a digest that is the same whenever it is sent."""
+    with _blaming(source, scratch):
+        given = source if isinstance(source, Evidence) else _found(source, scratch, limits)
+        result: Evidence | Figures
+        if isinstance(given, Evidence):
+            _refuse_unfit_tables(given)
+            sha256 = given.source.sha256 if given.source else digest(given.manifest.encode())
+            result = given if given is source else load(given.folder)
+        else:
+            content = archives.json_bytes(given, limits.unpacked_bytes)
+            sha256 = digest(content)
+            result = _from_json(content, SourceFile(given, sha256))
+        try:
+            yield result, sha256
+        finally:
+            if isinstance(result, Evidence) and result.folder != getattr(given, "folder", None):
+                folders.discard(result.folder)  # it was scored again, into a temporary folder
+
+
+def _found(source: PathLike, scratch: Path, limits: Limits) -> Evidence | Path:
+    """The evidence in a folder or a zip file, unchecked, or else the path of a JSON file."""
+    if folder := evidence_folder(source):
+        return open_folder(folder)
+    path = local_path(source)
+    with reading(path), path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return path
+    with writing(scratch):
+        archives.unpack(path, scratch, limits.unpacked_bytes)
+    return open_folder(scratch)
+
+
+def _under(result: Evidence | Figures, experiment_id: str) -> Evidence | Figures:
+    if not experiment_id.strip():
+        raise InputError("experiment", "the id is blank", "give an id, or leave it out")
+    if isinstance(result, Figures):
+        return replace(result, experiment_id=experiment_id)
+    manifest = msgspec.structs.replace(result.manifest, experiment_id=experiment_id)
+    return Evidence(result.folder, manifest)
+
+
+def _from_json(content: bytes, source: SourceFile) -> Evidence | Figures:
+    raw = parse_object(content, source.path)
+    is_request = "items" in raw
+    if is_request or raw.keys().isdisjoint(["per_step", "candidates"]):
+        fix = "give evidence, or what --report-json or `rca harness export` wrote"
+        raise InputError(source.path, "this is not a result", fix, "invalid_upload")
+    run = stored_run(raw, source) if "per_step" in raw else read_upload(raw, source)
+    if isinstance(run, Figures):
+        return run
+    _refuse_unfit_names(run.metrics, source.path)
+    _refuse_swelling(run)
+    return load_stored(run)
+
+
+def _refuse_swelling(run: StoredRun) -> None:
+    """Scoring adds a receipt for each missing output, so a small file could ask for billions."""
+    key = [name for name in ("candidate_id", "repeat") if name in run.receipts.columns]
+    passes = max(run.receipts.n_unique(key), len(run.candidates))
+    candidates = max(run.receipts["candidate_id"].n_unique(), len(run.candidates))
+    if passes * run.items.height > MAX_JSON_RECEIPTS or candidates > MAX_CANDIDATES:
+        problem = f"it has over {MAX_JSON_RECEIPTS:,} receipts or {MAX_CANDIDATES:,} candidates"
+        raise InputError(run.source.path, problem, "push an evidence folder", "upload_too_large")
+
+
+def _refuse_unfit_names(metrics: Sequence[Signature], place: Path) -> None:
+    """A further metric's name is also a column's, in SQL."""
+    for metric in metrics[1:]:
+        if not re.fullmatch(r"\w+", metric.name):
+            problem = f"{quoted(metric.name)} cannot name a metric"
+            raise InputError(place, problem, _FIX, "invalid_upload")
+
+
+def _refuse_unfit_tables(evidence: Evidence) -> None:
+    """Digests show only that the parts are the sender's, and not that they are evidence."""
+    manifest = evidence.manifest
+    _refuse_unfit_names(manifest.metrics, evidence.folder)
+    if sum(part.rows for part in manifest.tables.candidates) > MAX_CANDIDATES:
+        problem = f"there are more than {MAX_CANDIDATES:,} candidates"
+        raise InputError("candidates", problem, "push them as several runs", "upload_too_large")
+    for table in (ITEMS, CANDIDATES, RECEIPTS, SCORES):
+        rows: pl.LazyFrame = getattr(evidence, table.name)
+        schema = rows.collect_schema()
+        unfit = [name for name, dtype in table.schema.items() if schema.get(name) != dtype]
+        unfit += [
+            name for name in manifest.identity_columns if table is ITEMS and name not in schema
+        ]
+        if not unfit:
+            checked = [column for column in table.columns if column.kind != "text"]
+            tests = (
+                column.holds(pl.col(column.name)).all().alias(column.name) for column in checked
+            )
+            unfit = [
+                own.name for own in rows.select(tests).collect(engine="streaming") if not own[0]
+            ]
+        if unfit:
+            problem = f"{listing(unfit)} is absent, or holds what it may not"
+            raise InputError(table.name, problem, _FIX, "invalid_upload")
+    passes = evidence.receipts.select("candidate_id", "repeat").unique().collect(engine="streaming")
+    is_full = passes.height * evidence.item_count == evidence.receipt_count > 0
+    if not is_full or set(passes["candidate_id"]) != set(evidence.roster):
+        problem = "there is not one for each candidate, item and pass"
+        raise InputError("receipts", problem, _FIX, "invalid_upload")
+
+
+def _record(figures: Figures, sha256: str) -> RunRecord:
+    return new_record(
+        **vars(figures),
+        origin="stated_figures",
+        n_items=max(standing.n_items for standing in figures.ranking),
+        n_receipts=0,
+        sha256=sha256,
+        items_sha256=sha256,  # its items are unknown, so like no other run's
+        has_cases=False,
+    )
+
+
+@contextmanager
+def _blaming(source: object, scratch: Path) -> Iterator[None]:
+    """Tables that rca did not write can fail anywhere in the libraries that read them."""
+    try:
+        yield
+    except InputError as error:
+        error.place = error.place.replace(str(scratch), str(source))
+        raise
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, msgspec.DecodeError) as error:
+        problem = f"its tables are not those of evidence ({first_line(error)})"
+        raise InputError(source, problem, _FIX, "invalid_upload") from None
