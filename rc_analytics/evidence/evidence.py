@@ -11,12 +11,14 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration
+from rc_analytics.engines import identifier
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence import folder as folders
-from rc_analytics.evidence.manifest import MANIFEST, Manifest, metric_columns
+from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, metric_columns
 from rc_analytics.evidence.ranking import Standing, rank, standings_frame
-from rc_analytics.files import PathLike, local_path, writing
+from rc_analytics.files import PathLike, writing
 from rc_analytics.metrics.metric import Signature
+from rc_analytics.s3 import S3Path, place_of
 from rc_analytics.tables import CANDIDATES, spelling
 
 
@@ -78,7 +80,8 @@ class Evidence:
     def paths(self) -> list[Path]:
         """What this evidence is read from, and so must not be written over."""
         own = [MANIFEST, *(part.file for part in self.manifest.tables.parts)]
-        return [self.folder / name for name in own] + ([self.source.path] if self.source else [])
+        loaded = [self.source.path] if self.source and isinstance(self.source.path, Path) else []
+        return [*(self.folder / name for name in own), *loaded]
 
     @property
     def has_repeats(self) -> bool:
@@ -158,7 +161,13 @@ class Evidence:
 
     def save(self, path: PathLike) -> "Evidence":
         """Write a native evidence folder, atomically, and return the evidence that it holds."""
-        destination = local_path(path)
+        destination = place_of(path)
+        if isinstance(destination, S3Path):
+            from rc_analytics.evidence import bucket
+
+            files = {part.file: self.folder / part.file for part in self.manifest.tables.parts}
+            bucket.publish(files, self.manifest, destination)
+            return bucket.BucketEvidence.at(destination, self.manifest)
         folders.replaceable_parts(destination)
         draft = folders.new_draft(destination)
         try:
@@ -171,10 +180,12 @@ class Evidence:
             folders.discard(draft)
         return Evidence(destination, self.manifest)
 
+    def parts(self, table: str) -> list[Part]:
+        return getattr(self.manifest.tables, table) or self.manifest.tables.receipts
+
     def files(self, table: str) -> list[Path]:
         """The Parquet files under a table."""
-        parts = getattr(self.manifest.tables, table) or self.manifest.tables.receipts
-        paths = [self.folder / part.file for part in parts]
+        paths = [self.folder / part.file for part in self.parts(table)]
         if not all(path.exists() for path in paths):
             problem = "this evidence was replaced or removed after it was loaded"
             fix = "load it again; to keep a run, save the next one to another folder"
@@ -185,10 +196,10 @@ class Evidence:
         """The `scores` view over its files, in SQL that polars and DuckDB both run."""
         columns = ["candidate_id", "item_id", "status", "failure_kind"]
         for name in self.metrics:
-            columns += [f'"{name}"', f'"{name}_reason"']
+            columns += [identifier(name), identifier(f"{name}_reason")]
             for bound, missing in (("worst", 0), ("best", 1)):
-                derived = "" if self.has_repeats else f'coalesce("{name}", {missing}) as '
-                columns.append(f'{derived}"{name}_{bound}"')
+                derived = "" if self.has_repeats else f"coalesce({identifier(name)}, {missing}) as "
+                columns.append(derived + identifier(f"{name}_{bound}"))
         return columns + ["quality_by_pass", "spread"] * self.has_repeats
 
     def _scan(self, table: str) -> pl.LazyFrame:

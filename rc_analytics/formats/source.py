@@ -1,10 +1,13 @@
 """What every reader gives to the scorer."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
+
+from rc_analytics.tables import Table
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,28 @@ class Source:
     """False for a format, such as CSV, in which a blank cell is the only way to say "none"."""
     exact_ids: bool = False
     """True where white space around an id is part of it, and not an accident of typing."""
+
+    def through(self, change: "Callable[[Source], Iterator[pl.DataFrame]]") -> "Source":
+        """The source with its rows changed, in a way that works on any span of them."""
+        batches: Callable[[], Iterator[pl.DataFrame]] = partial(change, self)
+        if isinstance(self.batches, FileBatches):
+            reopen = self.batches.reopen
+            batches = replace(
+                self.batches, read=batches, reopen=lambda path: reopen(path).through(change)
+            )
+        return replace(self, batches=batches)
+
+
+@dataclass(frozen=True)
+class FileBatches:
+    """The batches of a file that a worker could read too. Any others are read where they are."""
+
+    read: Callable[[], Iterator[pl.DataFrame]]
+    path: Path
+    table: Table
+    reopen: Callable[[Path], Source]
+    """Reads a span of the file in the same way."""
+    can_cut: bool
+
+    def __call__(self) -> Iterator[pl.DataFrame]:
+        return self.read()

@@ -4,15 +4,18 @@ import codecs
 import glob
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.files import local_path, reading
+from rc_analytics.files import reading
 from rc_analytics.formats.delimited import delimited_source
 from rc_analytics.formats.frames import frame_source, is_frame, parquet_source
 from rc_analytics.formats.json_rows import json_source
-from rc_analytics.formats.source import Source
+from rc_analytics.formats.source import FileBatches, Source
+from rc_analytics.s3 import S3Path, place_of
 from rc_analytics.tables import Table
 
 Tabular = Any
@@ -32,6 +35,14 @@ def _excel_source(path: Path, table: Table, how: Reading) -> Source:
     return excel_source(path, table, how.sheet)
 
 
+def _parquet_source(path: Path, _table: Table, _how: Reading) -> Source:
+    if isinstance(path, Path):
+        return parquet_source(path)
+    from rc_analytics.formats.spans import row_group_source
+
+    return row_group_source(path)
+
+
 READERS: dict[str, Callable[[Path, Table, Reading], Source]] = {
     **dict.fromkeys(
         [".csv", ".tsv", ".txt"],
@@ -40,7 +51,7 @@ READERS: dict[str, Callable[[Path, Table, Reading], Source]] = {
     **dict.fromkeys(
         [".jsonl", ".ndjson", ".json"], lambda path, table, _: json_source(path, table)
     ),
-    ".parquet": lambda path, _table, _: parquet_source(path),
+    ".parquet": _parquet_source,
     ".xlsx": _excel_source,
 }
 
@@ -69,10 +80,14 @@ def several(given: Any) -> list[Any]:
 
 
 def expand(pattern: str | os.PathLike[str]) -> list[Path]:
-    path = local_path(pattern)
-    if os.path.lexists(path) or not glob.has_magic(str(path)):
+    """The files that a path, a glob or an address in S3 names. An object stands in for a path."""
+    path = place_of(pattern)
+    if isinstance(path, S3Path):
+        if objects := [path] if not glob.has_magic(path.key) or path.exists() else path.glob():
+            return cast(list[Path], objects)
+    elif os.path.lexists(path) or not glob.has_magic(str(path)):
         return [path]
-    if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
+    elif matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
         return [Path(match) for match in matches]
     raise InputError(path, "no file matches this pattern", "check the folder and the pattern")
 
@@ -84,6 +99,15 @@ def _file_source(path: Path, table: Table, how: Reading) -> Source:
     if ending not in READERS:
         fix = f"use a name that ends in {', '.join(READERS)}, with or without .gz"
         raise InputError(path, "the name does not tell the format", fix)
+    reopen = partial(_read, ending, table, how)
+    source = reopen(path)
+    if ending != ".xlsx":  # a workbook is read whole, to find its sheet
+        is_plain = how.encoding in (None, "utf-8")
+        source = replace(source, batches=FileBatches(source.batches, path, table, reopen, is_plain))
+    return replace(source, path=None) if isinstance(path, S3Path) else source
+
+
+def _read(ending: str, table: Table, how: Reading, path: Path) -> Source:
     return READERS[ending](path, table, how)
 
 

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
 
 from rc_analytics.configuration import read_configurations
-from rc_analytics.documents import convert
+from rc_analytics.documents import convert, parse_object, read_bytes
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Objective, Settings
-from rc_analytics.files import PathLike, local_path, refuse_overlap
+from rc_analytics.files import PathLike, refuse_overlap
 from rc_analytics.formats.evidence_writer import write_evidence_json, write_upload_json
 from rc_analytics.formats.request import Submission, read_request
 from rc_analytics.formats.tabular import (
@@ -25,6 +26,7 @@ from rc_analytics.formats.tabular import (
     several,
 )
 from rc_analytics.metrics import MetricChoice, choose
+from rc_analytics.s3 import S3Path, place_of
 from rc_analytics.scoring.pipeline import build_evidence
 from rc_analytics.tables import ITEMS, OUTPUTS
 
@@ -48,6 +50,7 @@ class Options(TypedDict, total=False):
     evidence_json: PathLike | None
     report_json: PathLike | None
     save: bool
+    executor: Any
 
 
 def score(
@@ -76,13 +79,15 @@ def score(
     name, quality_bar, objective: the title of the run, and how it is ranked.
     evidence, evidence_json, report_json: paths to write.
     save: keep the run in the store. The `name` of the result is then its id.
+    executor: a `concurrent.futures.Executor`, a Dask client or a scheduler's address. Its workers
+        must reach the files and `evidence`, which like any table may be at an `s3://` address.
     """
     sheets = several(sheet or None)
     if len(sheets) > 2:
         raise InputError("--sheet", "more than two are given", "name the items', then the outputs'")
     readings = Reading(encoding, sheets[0]), Reading(encoding, sheets[-1])
     if outputs is None and not (columns or candidate_id) and _is_request(items):
-        submission = read_request(items)
+        submission = _request(items)
     elif outputs is None or (_is_same_file(items, outputs) and readings[0] == readings[1]):
         from rc_analytics.formats.columns import naming
         from rc_analytics.formats.long import long_submission
@@ -108,6 +113,12 @@ def _is_request(given: object) -> bool:
         return isinstance(given, Mapping)
     name = os.fspath(given).lower().removesuffix(".gz")
     return not name.endswith(tuple(READERS.keys() - {".json", ".txt"}))
+
+
+def _request(given: PathLike | Mapping[str, Any]) -> Submission:
+    if not isinstance(given, Mapping) and isinstance(place := place_of(given), S3Path):
+        given = parse_object(read_bytes(cast(Path, place)), place)
+    return read_request(given)
 
 
 def _is_same_file(items: Tabular, outputs: Tabular) -> bool:
@@ -168,7 +179,7 @@ def score_lines(
     submission = lines_submission(
         [path for pattern in several(outputs) for path in expand(pattern)],
         [path for pattern in several(reference) for path in expand(pattern)],
-        {name: local_path(path) for name, path in further.items()},
+        {name: cast(Path, place_of(path)) for name, path in further.items()},
         candidate_id,
         known_encoding(encoding),
     )
@@ -192,6 +203,7 @@ def score_submission(
     report_json: PathLike | None = None,
     audio_base: str | None = None,
     save: bool = False,
+    executor: Any = None,
 ) -> Evidence:
     """Score a submission from any source, and write what was asked for."""
     asked = {
@@ -207,7 +219,11 @@ def score_submission(
     scorers = choose(choice, extract=extract, extract_reference=extract_reference)
     declared = None if configurations is None else read_configurations(configurations)
     inputs = [configurations] if isinstance(configurations, str | os.PathLike) else []
-    refuse_overlap([evidence, evidence_json, report_json], [*submission.paths, *inputs])
+    destination = None if evidence is None else place_of(evidence)
+    written = [None if isinstance(destination, S3Path) else evidence, evidence_json, report_json]
+    refuse_overlap(written, [*(p for p in submission.paths if isinstance(p, Path)), *inputs])
+    if isinstance(destination, S3Path):
+        _refuse_in_bucket(destination, submission)
 
     def write_json(result: Evidence) -> None:
         if evidence_json is not None:
@@ -215,22 +231,43 @@ def score_submission(
         if report_json is not None:
             write_upload_json(result, report_json, audio_base)
 
-    destination = None if evidence is None else local_path(evidence)
+    def build(submission: Submission) -> Evidence:
+        if executor is not None:
+            from rc_analytics.scoring.cluster import build_on
+
+            return build_on(executor, submission, scorers, declared, destination, write_json)
+        if not isinstance(destination, S3Path):
+            return build_evidence(submission, scorers, declared, destination, write_json)
+        result = build_evidence(submission, scorers, declared, None, write_json)
+        result.save(str(destination))
+        return result  # whose files are at hand
+
     if save:
         from rc_analytics.evidence.store import Store
 
         store = Store()
-        refuse_overlap([evidence, evidence_json, report_json], [store.folder])
+        refuse_overlap(written, [store.folder])
         store.create()  # before the work, which would be lost if it could not be kept
     if reference_candidate is None:
-        result = build_evidence(submission, scorers, declared, destination, write_json)
+        result = build(submission)
     else:
         from rc_analytics.scoring.agreement import against_incumbent, lenient
 
         scorers = list(map(lenient, scorers))
         with against_incumbent(submission, reference_candidate) as referenced:
-            result = build_evidence(referenced, scorers, declared, destination, write_json)
+            result = build(referenced)
     return store.keep(result) if save else result
+
+
+def _refuse_in_bucket(destination: S3Path, submission: Submission) -> None:
+    """Stop before any work if the evidence would land on an input, or on anything else."""
+    from rc_analytics.evidence.bucket import replaceable_files
+
+    for source in (*submission.items, *submission.outputs):
+        if source.name.startswith(f"{destination}/"):
+            problem = f"writing here would overlap {source.name}, which is an input"
+            raise InputError(destination, problem, "choose another path")
+    replaceable_files(destination)
 
 
 def overridden(settings: Settings, asked: Mapping[str, object]) -> Settings:

@@ -102,7 +102,13 @@ def show_ranking(evidence: "Evidence", style: str, options: dict[str, Any]) -> N
     if kept:
         say(f"Kept as run {evidence.name}.", to_stderr=True)
     if written := ", ".join(filter(None, map(options.get, _WRITTEN))):
-        say(visible(f"Wrote {written}, with all case text, for your user alone."), to_stderr=True)
+        is_shared = _in_bucket(options.get("evidence"))
+        readers = "whoever can read that bucket" if is_shared else "your user alone"
+        say(visible(f"Wrote {written}, with all case text, for {readers}."), to_stderr=True)
+
+
+def _in_bucket(path: str | None) -> bool:
+    return (path or "").startswith("s3://")
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
@@ -111,7 +117,8 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
     chosen = {name: value for name, value in options.items() if value not in (None, ())}
     if "metric" in chosen:
-        chosen["metric"] = resolve(chosen["metric"], written=[options[name] for name in _WRITTEN])
+        written = [options[name] for name in _WRITTEN if not _in_bucket(options[name])]
+        chosen["metric"] = resolve(chosen["metric"], written=written)
     return chosen
 
 
@@ -137,13 +144,15 @@ _lines = under("Line-aligned text files")
 @_lines("--reference-file", "FILE", "Of several, the best counts.", multiple=True)
 @_lines("--input-file", "FILE", "What the model was given.")
 @_lines("--column-file", "NAME=FILE", "A further column, such as documents.", multiple=True)
+@under("Cluster")("--scheduler executor", "ADDRESS", "Score on Dask, as in tcp://HOST:8786.")
 @scoring_options
 def command(style: str, **options: Any) -> None:
     """Score outputs against references, and rank the candidates.
 
     Give --items and --outputs, one TABLE, line-aligned files, or a REQUEST in JSON. Tables
     are CSV, TSV, JSONL, JSON (gzipped or not), Parquet or xlsx. Repeat a flag, or quote a glob,
-    for several files. The default metric is similarity.
+    for several files. Files and --evidence may be at s3:// addresses. The default metric is
+    similarity.
 
     \b
     Examples:

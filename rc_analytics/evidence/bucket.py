@@ -1,0 +1,92 @@
+"""An evidence folder in S3. As on a disk, writing the manifest is the step that switches runs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import polars as pl
+
+from rc_analytics.errors import InputError, WriteError
+from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.evidence import Evidence, SourceFile
+from rc_analytics.evidence.manifest import MANIFEST, Manifest, read_manifest
+from rc_analytics.files import writing
+from rc_analytics.s3 import Place, S3Path, copy, filesystem
+
+_TRANSFERS = 16
+
+
+class BucketEvidence(Evidence):
+    """Its frames read only the columns that they need. Whatever needs files downloads them."""
+
+    def __init__(
+        self, objects: Mapping[str, S3Path], manifest: Manifest, source: SourceFile | None = None
+    ) -> None:
+        self._objects, self.manifest, self.source = objects, manifest, source
+
+    @classmethod
+    def at(cls, folder: S3Path, manifest: Manifest, source: SourceFile | None = None) -> Evidence:
+        return cls({p.file: folder / p.file for p in manifest.tables.parts}, manifest, source)
+
+    @cached_property
+    def folder(self) -> Path:  # type: ignore[override]
+        """A private copy, which lasts until the process ends."""
+        draft = folders.new_draft()
+
+        def download(name: str) -> None:
+            with suppress(FileNotFoundError):  # whoever checks the digests says so
+                copy(self._objects[name], draft / name)
+
+        with writing(draft):
+            _for_each(download, self._objects)
+            folders.write_private(draft / MANIFEST, self.manifest.encode())
+        return draft
+
+    @property
+    def paths(self) -> list[Path]:
+        return []
+
+    def _scan(self, table: str) -> pl.LazyFrame:
+        if "folder" in vars(self):
+            return super()._scan(table)
+        from pyarrow.dataset import dataset
+
+        keys = [self._objects[part.file].key for part in self.parts(table)]
+        return pl.scan_pyarrow_dataset(dataset(keys, format="parquet", filesystem=filesystem()))
+
+
+def replaceable_files(destination: S3Path) -> set[str]:
+    """The parts of the evidence at `destination`. Anything there but evidence is refused."""
+    problem = "something is here already, and it is not evidence that this release can read"
+    refusal = WriteError(destination, problem, "choose a new or empty folder")
+    if (destination / MANIFEST).is_file():
+        try:
+            return {part.file for part in read_manifest(cast(Path, destination)).tables.parts}
+        except InputError as error:
+            raise refusal from error
+    names = [path.key.removeprefix(f"{destination.key}/") for path in destination.files()]
+    if destination.is_file() or not all(map(folders.NOT_CONTENT.fullmatch, names)):
+        raise refusal
+    return set()
+
+
+def publish(files: Mapping[str, Place], manifest: Manifest, destination: S3Path) -> None:
+    """Copy each part from where `files` has it, and then write the manifest."""
+    old = replaceable_files(destination)
+    try:
+        with writing(cast(Path, destination)):
+            _for_each(lambda name: copy(files[name], destination / name), files)
+            (destination / MANIFEST).write_bytes(manifest.encode())
+    finally:
+        # A request that seemed to fail may have worked, so S3 is asked which run it holds.
+        with suppress(InputError, WriteError):
+            unused = {*old, *files} - replaceable_files(destination)
+            _for_each(lambda name: (destination / name).unlink(), unused)
+
+
+def _for_each(transfer: Callable[[str], None], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_TRANSFERS) as pool:
+        list(pool.map(transfer, names))
