@@ -21,6 +21,7 @@ T = TypeVar("T")
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f]..)|.)", re.IGNORECASE)
 _TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*:)?|[{}]|[\w.+-]+')
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 
 _NEARBY = 200
 _SLIPS = {
@@ -37,6 +38,10 @@ _SLIPS = {
 
 class RepeatedKeyError(ValueError):
     """An object gives one key twice. Parsers disagree on which value counts, so neither does."""
+
+
+class NotPlainError(ValueError):
+    """Only `parse_json` can read this, or say why it cannot be read."""
 
 
 class _NotFiniteError(ValueError):
@@ -66,13 +71,32 @@ def decode(
 
 def parse_object(content: bytes, path: object, max_values: float = math.inf) -> dict[str, Any]:
     """The JSON object in `content`. Repeated keys, NaN and deep nesting are refused."""
-    text = decode(content, path)
-    document = parse_json(text, path, parse_constant=_refuse, parse_float=_finite)
+    try:
+        document = parse_plain(content)
+    except NotPlainError:
+        text = decode(content, path)
+        document = parse_json(text, path, parse_constant=_refuse, parse_float=_finite)
     if not isinstance(document, dict):
         fix = "wrap the content in { }"
         raise InputError(path, "the top level is not a JSON object", fix, "invalid_{}_root")
     refuse_excess(document, path, max_values)
     return document
+
+
+def parse_plain(content: bytes, kind: Any = Any) -> Any:
+    """A faultless document, many times faster than `parse_json`, which can say what is wrong.
+
+    `kind` may leave parts as `msgspec.Raw`, and those are not checked. It may not fill in defaults.
+    """
+    try:
+        value = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=kind)
+        # A repeated key is dropped in parsing, and its colon with it.
+        is_whole = msgspec.json.encode(value).count(b":") == content.count(b":")
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        raise NotPlainError from None
+    if not is_whole or _ESCAPED_COLON.search(content):
+        raise NotPlainError
+    return value
 
 
 def parse_json(text: str, path: object, line: int | None = None, **hooks: Any) -> Any:

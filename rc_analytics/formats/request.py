@@ -1,26 +1,35 @@
 """The score request: items, candidates and their outputs in one JSON document."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Required, TypedDict
 
 import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration, NonBlank
-from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
+from rc_analytics.documents import (
+    NotPlainError,
+    convert,
+    parse_object,
+    parse_plain,
+    read_bytes,
+    refuse_excess,
+)
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.evidence.manifest import Fraction, Objective, Settings
 from rc_analytics.files import PathLike, local_path
 from rc_analytics.formats.source import Source
 
+_BATCH_ROWS = 20_000
 _NOT_EMPTY = msgspec.Meta(min_length=1)
 
 
-class RequestItem(msgspec.Struct, forbid_unknown_fields=True):
+class RequestItem(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     """One case. Without a reference, a metric that needs one leaves it ungraded."""
 
     item_id: NonBlank
@@ -28,7 +37,7 @@ class RequestItem(msgspec.Struct, forbid_unknown_fields=True):
     reference: str | None = None
 
 
-class RequestOutput(msgspec.Struct, forbid_unknown_fields=True):
+class RequestOutput(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     """A candidate's output for one item, or the error that it gave instead."""
 
     item_id: NonBlank
@@ -75,31 +84,56 @@ class Submission:
         return [source.path for source in (*self.items, *self.outputs) if source.path]
 
 
+class _CandidateOutline(TypedDict, total=False):
+    id: Any
+    label: Any
+    configuration: Any
+    outputs: list[msgspec.Raw]
+
+
+class _Outline(TypedDict, total=False):
+    """A request whose rows are still text."""
+
+    items: Required[list[msgspec.Raw]]
+    candidates: Required[list[_CandidateOutline]]
+    experiment_id: Any
+    name: Any
+    quality_metric: Any
+    quality_bar: Any
+    objective: Any
+
+
 def read_request(given: PathLike | Mapping[str, Any]) -> Submission:
+    tables: Sequence[Iterable[pl.DataFrame]] = []
     if isinstance(given, Mapping):
         path, name, document = None, "request", given
         refuse_excess(document, name)
     else:
         path = local_path(given)
-        name, document = str(path), parse_object(read_bytes(path), path)
+        name, (document, tables) = str(path), _read(path)
     fix = "correct that field; a request has " + ", ".join(Request.__struct_fields__)
     request = convert(document, Request, name, fix=fix, code="invalid_input")
+    listed: list[Sequence[msgspec.Struct]] = [
+        request.items,
+        *(c.outputs for c in request.candidates),
+    ]
+    items, *outputs = tables or [[_frame(rows)] if rows else [] for rows in listed]
     ids = Counter(candidate.id for candidate in request.candidates)
     if repeated := [candidate_id for candidate_id, count in ids.items() if count > 1]:
         problem = f"the id {listing(repeated)} is repeated"
         raise InputError(f"{name}, candidates", problem, "give each candidate its own id")
 
-    def source(field: str, rows: Sequence[msgspec.Struct], **fixed: str) -> Source:
+    def source(field: str, table: Iterable[pl.DataFrame], **fixed: str) -> Source:
         def batches() -> Iterator[pl.DataFrame]:
-            if rows:
-                yield _frame(rows).with_columns(**{key: pl.lit(v) for key, v in fixed.items()})
+            columns = {key: pl.lit(value) for key, value in fixed.items()}
+            return (rows.with_columns(**columns) for rows in table)
 
         return Source(name, batches, lambda row: f"{name}, {field}[{row}]", path, exact_ids=True)
 
     return Submission(
-        items=[source("items", request.items)],
+        items=[source("items", items)],
         outputs=[
-            source(f"candidates[{number}].outputs", candidate.outputs, candidate_id=candidate.id)
+            source(f"candidates[{number}].outputs", outputs[number], candidate_id=candidate.id)
             for number, candidate in enumerate(request.candidates)
         ],
         candidates=[Candidate(c.id, c.label, c.configuration) for c in request.candidates],
@@ -113,6 +147,33 @@ def read_request(given: PathLike | Mapping[str, Any]) -> Submission:
     )
 
 
+def _read(path: Path) -> tuple[Mapping[str, Any], list[Iterable[pl.DataFrame]]]:
+    """The document, and the rows of its items and of each candidate if they could be taken out.
+
+    As objects, all of the rows at once would take several times the memory of the file.
+    """
+    content = read_bytes(path)
+    try:
+        document = parse_plain(content, _Outline)
+        tables = [_spooled(document["items"], RequestItem)]
+        tables += [_spooled(c.pop("outputs", []), RequestOutput) for c in document["candidates"]]
+    except (NotPlainError, msgspec.ValidationError):
+        return parse_object(content, path), []
+    document["items"] = list(map(msgspec.json.decode, document["items"][:1]))  # one is required
+    refuse_excess(document, path)
+    return document, tables
+
+
+def _spooled(rows: list[msgspec.Raw], kind: Any) -> Iterable[pl.DataFrame]:
+    from rc_analytics.formats.spool import Spool
+
+    spool = Spool()
+    for start in range(0, len(rows), _BATCH_ROWS):
+        some = parse_plain(msgspec.json.encode(rows[start : start + _BATCH_ROWS]))
+        spool.add(_frame(msgspec.convert(some, list[kind])))
+    return spool
+
+
 def _bar(given: float | str, name: str) -> float:
     try:
         return float(msgspec.convert(given, Fraction, strict=False))
@@ -122,6 +183,6 @@ def _bar(given: float | str, name: str) -> float:
 
 
 def _frame(rows: Sequence[msgspec.Struct]) -> pl.DataFrame:
-    columns = zip(*map(msgspec.structs.astuple, rows), strict=True)
+    columns = {name: list(map(attrgetter(name), rows)) for name in rows[0].__struct_fields__}
     # Not strict, because a number may be given as text in one row and as a number in the next.
-    return pl.DataFrame(dict(zip(rows[0].__struct_fields__, columns, strict=True)), strict=False)
+    return pl.DataFrame(columns, strict=False)

@@ -23,7 +23,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     def add(self, rows: pl.DataFrame) -> None:
-        content = rows.write_ipc(None, compression="lz4").getbuffer()
+        content = rows.write_ipc(None).getbuffer()  # even lz4 takes as long as parsing a CSV
         with writing(Path(tempfile.gettempdir())):
             self._spans.append((self._file.seek(0, 2), self._file.write(content)))
 

@@ -93,3 +93,29 @@ def test_ordinary_parameters_are_kept():
     params = {"key": 1, "max_tokens": 5, "stop_token": "\n", "temperature": 0.5}
     evidence = scored(["y"], {"a": ["y"]}, configurations={"a": configuration(params=params)})
     assert evidence.roster["a"].configuration.params == params
+
+
+def test_a_file_read_in_batches_is_the_request_that_it_holds(monkeypatch):
+    monkeypatch.setattr("rc_analytics.formats.request._BATCH_ROWS", 2)
+    answers = [{"output": "a: b", "cost_usd": 1}, {"error": "é"}, {"output": "", "cost_usd": "2"}]
+    given = request(["a: b", "y", "z"], {"m": answers, "silent": []}, name="n")
+    whole, batched = rc.score(given), rc.score(write("r.json", given))
+    assert batched.receipts.collect().equals(whole.receipts.collect())
+    assert batched.items.collect().equals(whole.items.collect())
+    assert batched.manifest.settings == whole.manifest.settings
+
+
+@pytest.mark.parametrize(
+    ("last", "named"),
+    [
+        pytest.param('"input": "x", "input": "y"', "repeated", id="repeated-key"),
+        pytest.param(r'"input": "x", "input": "\u003a"', "repeated", id="behind-an-escaped-colon"),
+        pytest.param('"input": 7', "items[2].input", id="wrong-type"),
+        pytest.param(r'"input": "\ud83d"', "half of a character", id="lone-surrogate"),
+    ],
+)
+def test_a_fault_in_a_later_batch_is_found(last, named, here, monkeypatch):
+    monkeypatch.setattr("rc_analytics.formats.request._BATCH_ROWS", 2)
+    items = f'[{{"item_id": "a"}}, {{"item_id": "b"}}, {{"item_id": "c", {last}}}]'
+    (here / "r.json").write_text(f'{{"items": {items}, "candidates": [{{"id": "m"}}]}}')
+    assert named in str(refusal("r.json"))
