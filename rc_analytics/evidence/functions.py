@@ -3,6 +3,7 @@
 They call back into Python, which costs an import, so each is defined only for a query that uses it.
 """
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -33,10 +34,17 @@ def _folded(texts: Any) -> Any:
 def _field_matches(outputs: Any, references: Any) -> Any:
     """For each reference, a JSON object that says whether the output has each field right."""
 
-    def matches(got: Object | None, wanted: Object | None) -> bytes:
-        given = (got or {}).get
-        fields = (wanted or {}).items()
-        return _encode({key: same_value(given(key, _ABSENT), value) for key, value in fields})
+    @cache  # few patterns occur
+    def described(keys: tuple[str, ...], *missed: str) -> str:
+        return _encode(dict.fromkeys(keys, True) | dict.fromkeys(missed, False)).decode()
+
+    def matches(got: Object | None, wanted: Object | None) -> str:
+        given, missed = (got or {}).get, []
+        for key, value in (wanted or {}).items():
+            own = given(key, _ABSENT)
+            if own != value or not (own is value or type(own) is str or same_value(own, value)):
+                missed.append(key)
+        return described(tuple(wanted or ()), *missed)
 
     parsed = (parse_objects(pl.Series(texts)) for texts in (outputs, references))
-    return pl.Series(list(map(matches, *parsed)), dtype=pl.Binary).cast(pl.String).to_arrow()
+    return pl.Series(list(map(matches, *parsed)), dtype=pl.String).to_arrow()
