@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,3 +73,14 @@ def outside():
     if not folder.is_dir():
         pytest.skip("set RCA_TEST_MATERIAL to the folder of conformance cases and public data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-quic", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=program, args=quiet)

@@ -3,6 +3,7 @@
 from tests.benchmarks import questions, scoring
 from tests.benchmarks.calls import calls
 from tests.benchmarks.journals import harness
+from tests.benchmarks.serving import server
 
 SUITES = {
     suite.__name__: suite
@@ -22,6 +23,7 @@ SUITES = {
         questions.preparation,
         calls,
         harness,
+        server,
     )
 }
 DEFAULT = ("score", "analysis", "peers")

@@ -12,10 +12,10 @@ MAX_COLUMNS = 30
 MAX_BULLETS = 20
 
 TONES: dict[str, Tone] = {
-    **dict.fromkeys(["pass", "better", "fixed", "WINNER"], "good"),
+    **dict.fromkeys(["pass", "better", "fixed", "WINNER", "ok"], "good"),
     **dict.fromkeys(["fail", "worse", "regressed", "below bar", "error"], "bad"),
     **dict.fromkeys(["indeterminate", "excluded", "no scores", "ungraded"], "unsure"),
-    **dict.fromkeys(["unstable", "no case evidence", "not fit to publish"], "unsure"),
+    **dict.fromkeys(["unstable", "unmeasured", "no case evidence", "not fit to publish"], "unsure"),
     "accepted baseline": "focus",
     **dict.fromkeys(["inconclusive", "incumbent"], "plain"),
 }

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from rc_analytics.analysis.receipts import ItemReceipts, Page
 from rc_analytics.evidence.evidence import Candidate
@@ -42,19 +44,29 @@ _MAX_FIELDS = 100
 _SHOWN_APART = {*RECEIPTS.schema, "quality_by_pass", "spread"} - {"quality_reason"}
 
 
+class _Check(msgspec.Struct):
+    name: str
+    status: Literal["ok", "fail", "unmeasured"]
+    evidence: Any = None
+
+
 def receipt_cards(page: Page, pages: RunPages) -> Cards:
     def card(row: Row) -> Card:
         href = pages.receipt(page.candidate_id, row["item_id"])
         name: Pieces = [Link(row["item_id"], href=href, is_name=True)]
         if "spread" in row:
             name.append(f" {_pass(row).lower()}")
-        texts = {"Input": row["input"], "Reference": row["reference"], **_reply(row)}
+        texts = {name.capitalize(): row[name] for name in case} | _reply(row)
+        if checks := _checks(row):
+            unmet = [f"{check.name}: {check.status}" for check in checks if check.status != "ok"]
+            texts["Checks"] = "\n".join(unmet) or f"{len(checks):,} ok"
         if "spread" in row:
             spread = "" if row["spread"] is None else f"\nspread {figures.score(row['spread'])}"
             texts["Score by pass"] = _by_pass(row) + spread
         shown = {title: clipped(text, *_GLIMPSE) for title, text in texts.items()}
         return Card([*name, *_tags(row), *_instability(row)], shown, scores=_figures(row))
 
+    case = [name for name in ("input", "reference") if any(page.rows[name])]
     return Cards([*map(card, page.rows.iter_rows(named=True))])
 
 
@@ -78,13 +90,16 @@ def receipt_tiles(found: ItemReceipts) -> list[Tile]:
 
 def receipt_sections(found: ItemReceipts, candidate: Candidate, pages: RunPages) -> list[Section]:
     def reply(row: Row) -> Card:
-        further = {name: value for name, value in row.items() if name not in _SHOWN_APART}
+        apart = _SHOWN_APART | {"checks"} if checks else _SHOWN_APART
+        further = {name: value for name, value in row.items() if name not in apart}
         name = _pass(row) if found.passes.height > 1 else Verbatim(candidate.candidate_id)
         return Card([name, *_tags(row)], _fields(_reply(row), further), scores=_figures(row))
 
+    checks = _checks(found.passes.row(0, named=True))
     item = dict(found.item)
-    name, texts = item.pop("item_id"), {"Input": item.pop("input")}
-    case = Card(Verbatim(name), _fields(texts | {"Reference": item.pop("reference")}, item))
+    name, has_content = item.pop("item_id"), any(item.values())
+    texts = {"Input": item.pop("input"), "Reference": item.pop("reference")}
+    case = [Cards([Card(Verbatim(name), _fields(texts, item))])] * has_content
     replies = [*map(reply, found.passes.head(_MAX_PASSES).iter_rows(named=True))]
     hidden = left_out(found.passes.height - len(replies), "more answer")
     settings: list[PageBlock] = []
@@ -92,11 +107,28 @@ def receipt_sections(found: ItemReceipts, candidate: Candidate, pages: RunPages)
         fields = _fields({}, candidate.configuration.to_dict())
         settings = [Cards([Card(Verbatim(candidate.candidate_id), fields)])]
     return [
-        Section("Case", [Cards([case])]),
+        Section("Case", case),
+        Section("Checks", _check_table(checks)),
         Section("Answers" if len(replies) > 1 else "Answer", [Cards(replies), *hidden]),
         Section("Other candidates", _rivals(found, pages)),
         Section("Configuration", settings),
     ]
+
+
+def _checks(row: Row) -> list[_Check]:
+    """A harness's checks. A column of that name that holds anything else is shown as it is."""
+    try:
+        return msgspec.json.decode(str(row.get("checks")), type=list[_Check])
+    except (msgspec.DecodeError, RecursionError):
+        return []
+
+
+def _check_table(checks: list[_Check]) -> list[PageBlock]:
+    rows: list[list[Line]] = [
+        [Verbatim(check.name), check.status, Verbatim(_text(check.evidence or ""), 1_000)]
+        for check in sorted(checks, key=lambda check: check.status == "ok")
+    ]
+    return [Table(["check", "status", "evidence"], rows)] if rows else []
 
 
 def _rivals(found: ItemReceipts, pages: RunPages) -> list[PageBlock]:
@@ -117,19 +149,17 @@ def _rivals(found: ItemReceipts, pages: RunPages) -> list[PageBlock]:
 
 def _fields(ours: Mapping[str, str | None], further: Row) -> dict[str, Sequence[Passage]]:
     """Our own texts, and then every other column that has a value."""
-
-    def text(value: object) -> str:
-        return (
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-        )
-
     given = [(name, value) for name, value in further.items() if value not in (None, {})]
     texts = {title: clipped(value, *_IN_FULL) for title, value in ours.items()}
     for name, value in given[:_MAX_FIELDS]:
-        texts[str(Verbatim(name))] = clipped(text(value), *_IN_FULL)
+        texts[str(Verbatim(name))] = clipped(_text(value), *_IN_FULL)
     if len(given) > _MAX_FIELDS:
         texts["Left out"] = [Passage(figures.counted(len(given) - _MAX_FIELDS, "column"), "i")]
     return texts
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _reply(row: Row) -> dict[str, str | None]:

@@ -15,12 +15,9 @@ from rc_analytics.render.html.findings import Field, labels_of
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions, ranking_blocks
 from rc_analytics.render.html.summary import interval_note, price, verdict_alone
 from rc_analytics.render.lines import Pieces
+from rc_analytics.render.sharing import NO_CASES
 
 _NAME_LENGTH = 60
-_NO_CASES = (
-    "This run has no case evidence. Its figures are what its sender reported: they were not scored"
-    " here, and there are no receipts to check them against."
-)
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class RunCard:
 
 
 def run_card(run: RunRecord, *, is_baseline: bool) -> RunCard:
-    field, first = _field(run), run.ranking[0]
+    field, first = _field(run), _leader(run)
     tags = {
         "accepted baseline": is_baseline,
         "no case evidence": not run.has_cases,
@@ -42,12 +39,13 @@ def run_card(run: RunRecord, *, is_baseline: bool) -> RunCard:
     tiles = [
         Tile(field.measure.capitalize(), figures.score(first.mean_quality), ""),
         Tile(f"Per {PER_ANSWERS:,} answers", price(first), ""),
+        Tile("Cases", f"{run.n_items:,}", ""),
     ]
     return RunCard(
         RunPages(run),
         [piece for tag, applies in tags.items() if applies for piece in (tag, " ")],
         outcome,
-        [*tiles * first.is_winner, Tile("Cases", f"{run.n_items:,}", "")],
+        tiles,
     )
 
 
@@ -59,7 +57,7 @@ def run_report(pages: RunPages, flaws: Sequence[Flaw]) -> tuple[Summary, list[Se
     field = _field(run, flaws)
     name = opening if run.has_cases else Verbatim
     return _summary(pages, field), [
-        Section("Ranking", ranking_blocks(field, run.ranking[0].candidate_id, name=name)),
+        Section("Ranking", ranking_blocks(field, _leader(run).candidate_id, name=name)),
         Section("Receipts", _receipts(pages) if run.has_cases else []),
     ]
 
@@ -78,6 +76,11 @@ def _field(run: RunRecord, flaws: Sequence[Flaw] = ()) -> Field:
 
 def _name(standing: Standing) -> Verbatim:
     return Verbatim(standing.candidate_id, _NAME_LENGTH)
+
+
+def _leader(run: RunRecord) -> Standing:
+    """The winner, or else whoever came closest. The ranking may have that one last."""
+    return max(run.ranking, key=lambda s: (s.is_winner, s.quality_bounds or ()))
 
 
 def _rival(run: RunRecord, own: Standing) -> Standing | None:
@@ -103,15 +106,15 @@ def _verdict(field: Field) -> tuple[Tone, Pieces]:
 
 
 def _summary(pages: RunPages, field: Field) -> Summary:
-    run, first = pages.run, field.standings[0]
+    run, first = pages.run, _leader(pages.run)
     tone, headline = _verdict(field)
     if tone != "bad" and (run.caveats or not run.has_cases):
         tone = "unsure"
     if not run.has_cases:
         headline.append(", on figures with no case evidence")
     cautions = list(field_cautions(field))
-    for caveat in run.caveats:
-        cautions.append(["Not fit to publish: ", Verbatim(caveat, 1_000), "."])
+    if run.caveats:
+        cautions.append(["Not fit to publish: ", Verbatim("; ".join(run.caveats), 1_000), "."])
     if first.n_errors:
         errors = figures.counted(first.n_errors, "case")
         cautions.append([_name(first), f" gave an error or no output on {errors}."])
@@ -120,7 +123,8 @@ def _summary(pages: RunPages, field: Field) -> Summary:
 
 
 def _sentences(pages: RunPages, field: Field) -> Iterator[Line]:
-    run, (first, *others) = pages.run, field.standings
+    run, first = pages.run, _leader(pages.run)
+    others = [standing for standing in run.ranking if standing is not first]
     cases = figures.counted(run.n_items, "case")
     if not others:
         label = field.labels.get(first.candidate_id)
@@ -132,10 +136,11 @@ def _sentences(pages: RunPages, field: Field) -> Iterator[Line]:
             f"On {cases}, {clearing:,} of {len(run.ranking):,} candidates cleared the bar of"
             f" {figures.plain(run.quality_bar)}."
         )
-    else:
-        yield [_name(first), f" ranks first of {len(run.ranking):,} candidates, on {cases}."]
+    elif first.n_graded:
+        place = "ranks first" if first.is_winner else "comes closest"
+        yield [_name(first), f" {place} of {len(run.ranking):,} candidates, on {cases}."]
     if not run.has_cases:
-        yield _NO_CASES
+        yield f"{NO_CASES} There are no receipts to check them against."
     elif others:
         rival = _rival(run, first) or others[0]
         href = pages.comparison(first.candidate_id, rival.candidate_id)
@@ -164,11 +169,11 @@ def _receipts(pages: RunPages) -> list[PageBlock]:
     def row(standing: Standing) -> list[Line]:
         own = standing.candidate_id
         ways = [
-            Link(f"{count:,} {kind}", href=pages.receipts(own, kind=kind))
+            Link(f"{kind} ({count:,})", href=pages.receipts(own, kind=kind))
             for kind, count in standing.failure_breakdown.items()
         ]
         if unstable := standing.unstable_items:
-            ways.append(Link(f"{unstable:,} unstable", href=pages.receipts(own, only="unstable")))
+            ways.append(Link(f"unstable ({unstable:,})", href=pages.receipts(own, only="unstable")))
         rival = _rival(pages.run, standing)
         return [
             _name(standing),

@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse
 from rc_analytics.render.charts import Estimate, interval_chart
 from rc_analytics.render.html.addresses import address
 from rc_analytics.render.html.templating import asset, render
+from rc_analytics.render.lines import with_code
 from rc_analytics.server.access import presented_token
 
 PageNumber = Annotated[int, Query(ge=1, le=10_000_000)]
@@ -32,16 +33,16 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
 
 
 def error_page(request: Request, status: int, message: str) -> Response:
-    path = request.url.path
+    path, words = request.url.path, with_code(message)
     if status == 401:
         was_trying = path.startswith("/sign-in")
         query = f"?{request.url.query}" if request.url.query else ""
         wanted = path + query if request.method == "GET" and not was_trying else "/"
-        return page(request, "sign_in", status, next=wanted, refusal=was_trying and message)
+        return page(request, "sign_in", status, next=wanted, refusal=was_trying and words)
     if (request.method, path) == ("POST", "/upload"):
-        return page(request, "upload", status, refusal=message)
+        return page(request, "upload", status, refusal=words)
     otherwise = "That cannot be shown" if status < 500 else "The server failed"
-    return page(request, "error", status, heading=_HEADINGS.get(status, otherwise), message=message)
+    return page(request, "error", status, heading=_HEADINGS.get(status, otherwise), message=words)
 
 
 def warm_up() -> None:

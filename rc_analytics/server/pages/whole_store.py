@@ -1,16 +1,18 @@
 """Pages about many runs: Proofs, an experiment's trend, and uploading."""
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
 
 from rc_analytics.analysis.query import query
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.render.document import Verbatim
-from rc_analytics.render.html.addresses import Pager, address
+from rc_analytics.render.html.addresses import Pager, RunPages, address
 from rc_analytics.render.html.run_report import run_card
 from rc_analytics.render.html.trend import trend_sections
 from rc_analytics.server.access import TheStore, base_url
 from rc_analytics.server.pages import shell
 from rc_analytics.server.pages.shell import PageNumber
+from rc_analytics.server.receiving import receive_upload
 
 _CARDS = 24
 _TREND_ROWS = 50
@@ -63,3 +65,9 @@ def trend(request: Request, store: TheStore, experiment: str, page: PageNumber =
 @router.get("/upload")
 def upload_form(request: Request) -> Response:
     return shell.page(request, "upload")
+
+
+@router.post("/upload")
+async def upload(request: Request) -> Response:
+    kept = await receive_upload(request)
+    return RedirectResponse(RunPages(kept.run).report, 303)

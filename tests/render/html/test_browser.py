@@ -1,9 +1,6 @@
 """The page in Chromium, opened as a local file."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.support import configuration, policy, scored
 
@@ -11,14 +8,6 @@ HOSTILE = (
     "</text></svg></title></dd><script>ran=1</script><img src=x onerror=ran=1>"
     "\"' | x | =1+1 ]]> [bold]x[/bold] {{7*7}} \x1b[31m \u202e"
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
 @pytest.fixture
