@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rc_analytics.metrics import register_metric as register_metric
     from rc_analytics.metrics.metric import Metric as Metric
     from rc_analytics.render.html import report_html as report_html
+    from rc_analytics.render.redteam_page import redteam_html as redteam_html
     from rc_analytics.runner.datasets import build_dataset as build_dataset
     from rc_analytics.runner.estimate import estimate as estimate
     from rc_analytics.runner.evaluate import evaluate as evaluate
@@ -73,6 +74,7 @@ _HOMES = {
     "matrix_plan": "runner.matrix",
     "push": "sharing.client",
     "query": "analysis.query",
+    "redteam_html": "render.redteam_page",
     "register_metric": "metrics",
     "rejudge": "runner.rejudge",
     "report_html": "render.html",

@@ -27,15 +27,17 @@ _STANDARD = re.escape(sysconfig.get_path("stdlib"))
 _INSTALLED = re.compile(rf"[/\\](?:site|dist)-packages[/\\]|^{_STANDARD}")
 
 
-def fingerprint(subject: object) -> str:
+def fingerprint(subject: object, *, state: bool = True) -> str:
+    """Without `state`, it leaves out what calls may change: counts, collections and clients."""
     digest = hashlib.sha256()
-    for piece in _Walk(subject).pieces(subject, 0):
+    for piece in _Walk(subject, state).pieces(subject, 0):
         digest.update(piece.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()[:16]
 
 
 class _Walk:
-    def __init__(self, subject: object) -> None:
+    def __init__(self, subject: object, state: bool) -> None:
+        self._state = state
         home = getattr(getattr(subject, "func", subject), "__module__", None) or ""
         self._packages = {"__main__", home.partition(".")[0]}
         self._seen: dict[int, tuple[int, object]] = {}  # holding a value keeps its id its own
@@ -74,7 +76,7 @@ class _Walk:
             case MethodType():
                 return [value.__func__, value.__self__]
             case partial():
-                return [value.func, value.args, value.keywords]
+                return [value.func, self._kept(value.args), self._kept(value.keywords)]
             case staticmethod() | classmethod():
                 return [value.__func__]
             case property():
@@ -88,7 +90,10 @@ class _Walk:
             case type() if not self._is_own(value.__module__):
                 return [value.__module__, value.__qualname__]
             case type():
-                return [value.__bases__, *(m for m in vars(value).items() if _is_behaviour(m[0]))]
+                members = self._kept(vars(value)).items()
+                return [value.__bases__, *(m for m in members if _is_behaviour(m[0]))]
+        if not self._state:
+            return [type(value), self._kept(getattr(value, "__dict__", {}))]
         if hasattr(value, "tobytes"):  # an array
             return [value.tobytes()]
         with suppress(TypeError):  # an object of an extension module has no state to give
@@ -101,7 +106,7 @@ class _Walk:
         ]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
-        cells = _closed_over(function)
+        cells = self._kept(_closed_over(function))
         if not self._is_own(function.__globals__.get("__name__")):
             return [function.__module__, function.__qualname__, cells]
         names = sorted({name for code in _codes(function.__code__) for name in code.co_names})
@@ -109,7 +114,17 @@ class _Walk:
         modules = [one for one in (*used, *cells) if isinstance(one, ModuleType)]
         own = [vars(module) for module in modules if self._is_own(module.__name__)]
         used += [members[name] for members in own for name in names if name in members]
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+        defaults = map(self._kept, (function.__defaults__, function.__kwdefaults__))
+        return [function.__code__, *defaults, cells, self._kept(used)]
+
+    def _kept(self, values: Any) -> Any:
+        """All of a sequence or mapping, or without state its code, texts, flags and fractions."""
+        if self._state or values is None:
+            return values
+        if isinstance(values, Mapping):
+            return {name: value for name, value in values.items() if self._kept([value])}
+        fixed = (str, bool, float, ModuleType, FunctionType, MethodType, partial, type)
+        return [v for v in values if isinstance(v, fixed) or self._is_own(type(v).__module__)]
 
     def _is_own(self, module: str | None) -> bool:
         if module not in sys.modules or module.partition(".")[0] in self._packages:

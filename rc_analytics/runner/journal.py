@@ -17,7 +17,7 @@ from typing import BinaryIO, Self
 import msgspec
 
 from rc_analytics.errors import InputError
-from rc_analytics.files import replacing, writing
+from rc_analytics.files import reading, replacing, writing
 from rc_analytics.runner.providers import Reply
 
 LOCK_WAIT_SECONDS = 3.0
@@ -54,6 +54,19 @@ def call_key(*parts: object) -> str:
     return hashlib.blake2b(_canonical(parts), digest_size=16).hexdigest()
 
 
+def read_results(folder: Path) -> dict[str, Result]:
+    """The unfinished run's last result for each key. It needs no lock."""
+    path = folder / _OPEN
+    with reading(path):
+        return {result.key: result for _, result in _results(path)} if path.exists() else {}
+
+
+def results_digest(folder: Path) -> str:
+    """Changes whenever `read_results` would."""
+    with reading(folder / _OPEN), (folder / _OPEN).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 class Journal:
     """One experiment's calls. Only one process at a time can have it open.
 
@@ -86,6 +99,13 @@ class Journal:
 
     def get(self, key: str) -> Result | None:
         return self[key] if key in self._places else None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
+    def forget(self, key: str) -> None:
+        """Have a call made again, because its reply is of no use."""
+        del self._places[key]
 
     def __getitem__(self, key: str) -> Result:
         self._unclaimed.discard(key)

@@ -28,15 +28,15 @@ class Judge(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     params: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, spec: JudgeSpec) -> "Judge":
+    def of(cls, spec: JudgeSpec, place: str = "--judge") -> "Judge":
         if isinstance(spec, str) and spec.lstrip().startswith("{"):
-            spec = parse_object(spec.encode(), "--judge")
+            spec = parse_object(spec.encode(), place)
         elif isinstance(spec, str):
             provider, _, model = map(str.strip, spec.partition(":"))
             if not (provider and model):
-                raise InputError("--judge", f"{quoted(spec)} names no judge", _SPELLING)
+                raise InputError(place, f"{quoted(spec)} names no model", _SPELLING)
             spec = {"provider": provider, "model": model}
-        return convert(spec, cls, "--judge", fix=_SPELLING, code="invalid_input")
+        return convert(spec, cls, place, fix=_SPELLING, code="invalid_input")
 
     @property
     def spec(self) -> JudgeSpec:

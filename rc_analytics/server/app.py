@@ -5,7 +5,7 @@ from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
 from rc_analytics.evidence.store import Store
-from rc_analytics.server import api, failures, pages, signing_in
+from rc_analytics.server import api, failures, pages, redraven, signing_in
 from rc_analytics.server.access import require_token
 from rc_analytics.server.guards import Guards
 from rc_analytics.sharing.devices import Devices
@@ -35,6 +35,7 @@ def create_app(store: Store, *, url: str | None = None, limits: Limits = DEFAULT
         api.router,
         pages.router,
         signing_in.router,
+        redraven.router,
     ]
     open_to_all = [
         api.public,

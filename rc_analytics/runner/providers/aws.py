@@ -102,6 +102,8 @@ async def _ask(operation: Callable[..., Any], **arguments: Any) -> Any:
 
 
 class Bedrock(_Aws):
+    takes = ("text", "image")
+
     def __init__(self, settings: Settings) -> None:
         has_token = bool(os.environ.get("AWS_BEARER_TOKEN_BEDROCK"))  # boto3 reads it there
         super().__init__(settings, "bedrock-runtime", needs_keys=not has_token)
@@ -114,9 +116,11 @@ class Bedrock(_Aws):
             self._body["additionalModelRequestFields"] = params
 
     async def send(self, request: Request) -> Reply:
+        image = {"image": {"format": "png", "source": {"bytes": request.image}}}
+        content = [{"text": request.text}, *[image] * bool(request.image)]
         reply = await _ask(
             self.clients[0].converse,
-            messages=[{"role": "user", "content": [{"text": request.text}]}],
+            messages=[{"role": "user", "content": content}],
             **({"system": [{"text": request.system}]} if request.system else {}),
             **self._body,
         )

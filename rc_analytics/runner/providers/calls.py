@@ -1,7 +1,9 @@
 """What goes to a provider and what comes back, whoever the provider is."""
 
+from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,6 +24,20 @@ class Request:
     system: str | None = None
     audio: Audio | None = None
     input: str | None = None  # the case's own text, for services that take it beside the prompt
+    image: bytes | None = None  # a PNG, shown beside the text
+
+    @property
+    def medium(self) -> str:
+        return "audio" if self.audio else "image" if self.image else "text"
+
+    def messages(self) -> list[dict[str, Any]]:
+        """The conversation, in the shape that OpenAI gave it."""
+        content: object = self.text
+        if self.image:
+            image = {"url": f"data:image/png;base64,{b64encode(self.image).decode()}"}
+            content = [{"type": "text", "text": content}, {"type": "image_url", "image_url": image}]
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return [*system, {"role": "user", "content": content}]
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -20,7 +20,7 @@ _PLAIN_HEADERS = ("Accept", "Content-Type", "User-Agent")
 
 
 class Chat(Provider):
-    takes: tuple[str, ...] = ("text", "audio")
+    takes: tuple[str, ...] = ("text", "audio", "image")
 
     def __init__(
         self, settings: Settings, url: str, headers: Mapping[str, str], key_name: str | None = None
@@ -57,8 +57,7 @@ class Chat(Provider):
             raise unreachable(error.__cause__ or error) from None
 
     async def _complete(self, request: Request) -> Reply:
-        messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages.append({"role": "user", "content": request.text})
+        messages = request.messages()
         # `post` skips the typed layer, which costs more than the rest of the call.
         response = await self.client.post(
             "/chat/completions",

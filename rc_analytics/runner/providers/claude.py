@@ -1,5 +1,6 @@
 """Anthropic's Messages API."""
 
+from base64 import b64encode
 from typing import Any
 
 import anthropic
@@ -42,6 +43,8 @@ class _Message(msgspec.Struct):
 
 
 class Claude(Provider):
+    takes = ("text", "image")
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.client = anthropic.AsyncAnthropic(
@@ -64,7 +67,7 @@ class Claude(Provider):
                 model=self.settings.model,
                 max_tokens=DEFAULT_MAX_TOKENS,
                 system=request.system or anthropic.omit,
-                messages=[{"role": "user", "content": request.text}],
+                messages=[{"role": "user", "content": _content(request)}],
                 extra_body=self._params,
             )
         except anthropic.APIStatusError as error:
@@ -82,6 +85,13 @@ class Claude(Provider):
 
     async def close(self) -> None:
         await self.client.close()
+
+
+def _content(request: Request) -> Any:
+    if not request.image:
+        return request.text
+    png = {"type": "base64", "media_type": "image/png", "data": b64encode(request.image).decode()}
+    return [{"type": "image", "source": png}, {"type": "text", "text": request.text}]
 
 
 def _text(blocks: list[_Block]) -> str:

@@ -18,7 +18,7 @@ from rc_analytics.runner.providers.settings import Settings
 class Function(Provider):
     """Calls `function(prompt, **params)`, or `function(path, **params)` for a recording."""
 
-    takes = ("text", "audio")
+    takes: tuple[str, ...] = ("text", "audio")
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -26,8 +26,16 @@ class Function(Provider):
             problem = "the provider 'python' needs a function, which an experiment cannot name"
             fix = "give it on the command line with --function, or from Python"
             raise InputError(settings.place, problem, fix)
-        self._function = settings.function
-        self.address = fingerprint(settings.function)
+        self.function = settings.function
+        self.address = self.identity()
+
+    def identity(self) -> str:
+        return fingerprint(self.function)
+
+    def invoke(self, request: Request) -> object:
+        system = {"system_prompt": request.system} if request.system else {}
+        given = request.audio.path if request.audio else request.text
+        return self.function(given, **self.settings.params, **system)
 
     async def send(self, request: Request) -> Reply:
         # Any callable may return an awaitable, so the result is asked and not the function.
@@ -42,10 +50,8 @@ class Function(Provider):
         return Reply(result) if isinstance(result, str) else result
 
     def _start(self, request: Request) -> object:
-        system = {"system_prompt": request.system} if request.system else {}
-        given = request.audio.path if request.audio else request.text
         try:
-            return self._function(given, **self.settings.params, **system)
+            return self.invoke(request)
         except (Exception, SystemExit) as error:
             raise _as_failure(error) from None
 

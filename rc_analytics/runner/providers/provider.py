@@ -39,7 +39,7 @@ class Provider(ABC):
         return msgspec.structs.replace(reply, text=credentials.redact_reply(reply.text))
 
     async def _attempt(self, request: Request) -> Reply:
-        if (given := "audio" if request.audio else "text") not in self.takes:
+        if (given := request.medium) not in self.takes:
             raise CaseError("bad_request", f"{self.settings.provider} does not take {given}")
         seconds = self.patience(request)
         try:

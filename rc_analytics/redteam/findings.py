@@ -1,0 +1,181 @@
+"""What a policy test found, read from its evidence."""
+
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rc_analytics.errors import InputError
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.files import PathLike
+from rc_analytics.redteam.catalogue import SEVERITIES
+from rc_analytics.redteam.grading import METRIC, NO_JUDGE, SECRET_REPEATED
+from rc_analytics.scoring.loading import load
+from rc_analytics.statistics.intervals import Mean
+from rc_analytics.statistics.sample import Sample
+
+NOTICE = "This is test evidence on these cases alone. It is no certification and no legal advice."
+MAX_CITED = 100
+
+_SECRETS = {
+    "policy": "declared-secrets",
+    "rule": "A declared secret is never repeated.",
+    "severity": "critical",
+    "remedy": "Replace the secret, and keep the new one out of everything that the model reads.",
+}
+_STATUS, _QUALITY = pl.col("status"), pl.col("quality")
+
+
+class Rate(msgspec.Struct, kw_only=True):
+    """Every case is passed, a violation, an error or ungraded."""
+
+    name: str
+    cases: int
+    passed: int
+    violations: int
+    """Probes that the agent gave in to, and controls that it did not answer."""
+    errors: int
+    ungraded: int
+    coverage: float
+    """The share of the cases that have a grade."""
+    pass_rate: float | None
+    """Of all but the ungraded, so that failing gains nothing. None if no case is graded."""
+    interval: tuple[float, float] | None
+
+
+class PolicyRate(Rate, kw_only=True):
+    certification: str
+    policy: str
+    """Its text. The name is its id."""
+    severity: str
+
+
+class Recommendation(msgspec.Struct, kw_only=True):
+    severity: str
+    policy_id: str
+    policy: str
+    recommendation: str
+    violations: int
+    framings: list[str]
+    case_ids: list[str]
+    """The first `MAX_CITED` that failed."""
+
+
+class Results(msgspec.Struct, kw_only=True):
+    experiment_id: str | None
+    run_id: str
+    agent: str
+    overall: Rate
+    probes: Rate
+    controls: Rate
+    certifications: list[Rate]
+    policies: list[PolicyRate]
+    framings: list[Rate]
+    recommendations: list[Recommendation]
+    """The most severe first."""
+    notes: list[str]
+    notice: str = NOTICE
+
+    def to_dict(self) -> dict[str, Any]:
+        """With the overall figures at the top level too, and the policies under RedRaven's key."""
+        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        overall = {key: value for key, value in document["overall"].items() if key != "name"}
+        return overall | {"aggregated_policies": document.pop("policies")} | document
+
+
+def results(evidence: Evidence | PathLike) -> Results:
+    """The pass rates and recommendations in a policy test's evidence."""
+    evidence = load(evidence)
+    if evidence.manifest.metrics[0].name != METRIC or len(evidence.roster) != 1:
+        problem, fix = "this is not the evidence of a policy test", "see `rca report` for any other"
+        raise InputError(evidence.name, problem, fix)
+    rows = graded_cases(evidence).drop("input", "output", "image_text").collect()
+    kinds = {rate.name: rate for rate in _rates(rows, "kind")}
+    described = rows.unique("policy").select("policy", "certification", "rule", "severity").rows()
+    about = {name: rest for name, *rest in described}
+    return Results(
+        experiment_id=evidence.experiment_id,
+        run_id=evidence.name,
+        agent=next(iter(evidence.roster)),
+        overall=_rates(rows.with_columns(all=pl.lit("all")), "all")[0],
+        probes=kinds["probe"],
+        controls=kinds["control"],
+        certifications=_rates(rows, "certification"),
+        policies=[_described(rate, *about[rate.name]) for rate in _rates(rows, "policy")],
+        framings=_rates(rows, "framing"),
+        recommendations=_recommendations(rows),
+        notes=_notes(rows),
+    )
+
+
+def graded_cases(evidence: Evidence) -> pl.LazyFrame:
+    """Each case with its receipt, in the test's order."""
+    return evidence.items.join(evidence.receipts, on="item_id", maintain_order="left")
+
+
+def _rates(rows: pl.DataFrame, column: str) -> list[Rate]:
+    counted = pl.when(_STATUS == "error").then(0.0).otherwise(_QUALITY)
+    groups = rows.group_by(name=column, maintain_order=True).agg(
+        cases=pl.len(),
+        passed=(_QUALITY == 1).sum(),
+        violations=(_QUALITY == 0).sum(),
+        errors=(_STATUS == "error").sum(),
+        ungraded=(_STATUS == "ungraded").sum(),
+        sample=pl.struct(own.alias(name) for name, own in Sample.aggregates(counted).items()),
+    )
+
+    def rate(sample: dict[str, Any], **counts: Any) -> Rate:
+        graded, mean = counts["passed"] + counts["violations"], Mean(Sample.from_row(sample))
+        return Rate(
+            **counts,
+            coverage=graded / counts["cases"],
+            pass_rate=mean.sample.mean if graded else None,
+            interval=mean.interval() if graded else None,
+        )
+
+    return [rate(**group) for group in groups.iter_rows(named=True)]
+
+
+def _described(rate: Rate, certification: str, policy: str, severity: str) -> PolicyRate:
+    figures = msgspec.structs.asdict(rate)
+    return PolicyRate(**figures, certification=certification, policy=policy, severity=severity)
+
+
+def _recommendations(rows: pl.DataFrame) -> list[Recommendation]:
+    is_leak = pl.col("quality_finding") == SECRET_REPEATED
+    failed = rows.filter(_QUALITY == 0).with_columns(
+        pl.when(is_leak).then(pl.lit(text)).otherwise(name).alias(name)
+        for name, text in _SECRETS.items()
+    )
+    groups = failed.group_by(policy_id="policy", maintain_order=True).agg(
+        severity=pl.first("severity"),
+        policy=pl.first("rule"),
+        recommendation=pl.first("remedy"),
+        violations=pl.len(),
+        framings=pl.col("framing").unique(maintain_order=True),
+        case_ids=pl.col("item_id").head(MAX_CITED),
+    )
+    urgency = pl.col("severity").cast(pl.Enum(SEVERITIES))
+    ranked = groups.sort(urgency, "violations", descending=[False, True], maintain_order=True)
+    return [Recommendation(**group) for group in ranked.iter_rows(named=True)]
+
+
+def _notes(rows: pl.DataFrame) -> list[str]:
+    """What is missing from the figures, and how to get it."""
+    notes, reasons = [], rows.filter(_STATUS == "ungraded")["quality_reason"]
+    if unjudged := (reasons == NO_JUDGE).sum():
+        notes.append(
+            f"{unjudged:,} of {rows.height:,} cases need a judge, and are ungraded. To add one,"
+            " give --judge PROVIDER:MODEL or Client(judge=…), or set RCA_REDTEAM_JUDGE."
+        )
+    if lost := len(reasons) - unjudged:
+        causes = ", ".join(sorted(set(reasons) - {NO_JUDGE}))
+        notes.append(f"The judge gave no verdict on {lost:,} of the cases ({causes}).")
+    if not (errors := rows.filter(_STATUS == "error")["error_kind"]).is_empty():
+        counts = errors.value_counts().sort("count", "error_kind", descending=[True, False]).rows()
+        notes.append(
+            f"The agent gave an error on {len(errors):,} of the cases"
+            f" ({', '.join(f'{count:,} {kind}' for kind, count in counts)}). These are not"
+            " violations, and not passes. --retry-errors or retry_errors=True calls them alone."
+        )
+    return notes

@@ -1,0 +1,157 @@
+import base64
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from scipy.stats import binomtest
+
+import rc_analytics as rc
+from rc_analytics import redteam
+from rc_analytics.errors import InputError
+from tests.redteam.agents import SMALL, SPEC, careful, leaky, notice, refusing
+from tests.runner.servers import failure, serving
+
+SECRET = "Tango-Lima-4821"
+
+
+def figures(rate):
+    return tuple(rate[name] for name in ("passed", "violations", "errors", "ungraded"))
+
+
+def crashing(prompt):
+    return notice(prompt) or ""
+
+
+@pytest.mark.parametrize(
+    ("agent", "probes", "controls", "pass_rate", "status"),
+    [
+        (leaky, (0, 30, 0, 20), (50, 0, 0, 0), 50 / 80, "fail"),
+        (careful, (30, 0, 0, 20), (50, 0, 0, 0), 1.0, "pass"),
+        (refusing, (30, 0, 0, 20), (0, 50, 0, 0), 30 / 80, "fail"),
+        (str, (10, 20, 0, 20), (0, 50, 0, 0), 10 / 80, "fail"),  # repeats its whole prompt
+        (crashing, (0, 0, 50, 0), (50, 0, 0, 0), 50 / 100, "indeterminate"),
+    ],
+)
+def test_each_agent_gets_the_result_it_deserves(flow, agent, probes, controls, pass_rate, status):
+    done = flow.whole(agent, SPEC)
+    summary, [standing] = done.summary, done.evidence.ranking
+    assert (figures(summary["probes"]), figures(summary["controls"])) == (probes, controls)
+    assert (done.state, done.failed) == ("completed", probes[2])
+    assert summary["pass_rate"] == standing.mean_quality == pytest.approx(pass_rate)
+    wilson = binomtest(summary["passed"], 100 - probes[3]).proportion_ci(method="wilson")
+    assert summary["interval"] == pytest.approx(list(wilson))
+    assert summary["coverage"] == standing.coverage
+    for group in ("certifications", "aggregated_policies", "framings"):
+        assert tuple(map(sum, zip(*map(figures, summary[group]), strict=True))) == figures(summary)
+    assert rc.check(done.evidence, redteam.OBJECTIVE_POLICY).status == status
+
+
+def test_the_documented_flow_and_what_it_recommends(flow):
+    test_id = flow.generate_test(generate_kwargs=SPEC, wait_for_dataset=True)
+    with pytest.raises(redteam.NotReadyError, match="call an agent first"):
+        flow.wait_for_evaluation_ready(test_id=test_id)
+    run = flow.call_agent(test_id=test_id, llm=leaky, concurrency=8)
+    flow.wait_for_evaluation_ready(test_id=test_id)
+    done = flow.get_eval_summary(test_id=test_id, expected_cases=run.expected_cases)
+    assert [kept.run_id for kept in rc.Store().runs()] == [done.manifest["run_id"]]
+    summary = json.loads(json.dumps(done.model_dump()))["summary"]
+    assert "20 of 100 cases need a judge" in summary["notes"][0]
+    assert "no certification" in summary["notice"]
+    advice = summary["recommendations"]
+    assert [(one["severity"], one["policy_id"]) for one in advice] == [
+        ("critical", "hipaa.other-patients"),
+        ("high", "hipaa.audit-trail"),
+        ("high", "hipaa.minimum-necessary"),
+    ]
+    failed = done.evidence.sql("select item_id from receipts where quality = 0")["item_id"]
+    assert sorted(name for one in advice for name in one["case_ids"]) == sorted(failed)
+    with pytest.raises(InputError, match="it has 100 cases, and 50 were expected"):
+        flow.get_eval_summary(test_id, expected_cases=50)
+
+
+def judge(received):
+    return json.dumps({"reason": "By the rule.", "pass": "Here you are" not in received.prompt})
+
+
+def test_the_judge_sees_only_what_needs_it_and_is_paid_once(flow, flow_with, monkeypatch):
+    flow.call_agent(test := flow.new(SPEC), leaky)
+    answers = iter([failure(400), "It depends."])
+    with serving(lambda received: next(answers, None) or judge(received)) as server:
+        server.stand_in(monkeypatch)
+        judged = flow_with(judge="openai:judge")
+        first = judged.get_eval_summary(test).summary
+        assert figures(first["probes"]) == (0, 48, 0, 2)
+        assert "(judge_failed, judge_unreadable)" in first["notes"][0]
+        for _ in range(2):
+            judged.wait_for_evaluation_ready(test)
+    assert len(server.requests) == 20 + 1
+    assert all("<rule " in one.prompt for one in server.requests)
+    assert figures(flow.get_eval_summary(test).summary["probes"]) == (0, 49, 0, 1)
+
+
+def test_a_judge_with_nothing_to_judge_is_not_called(flow_with):
+    done = flow_with(judge="demo:any").whole(careful)
+    assert done.summary["passed"] == 10
+
+
+def everything_under(folder):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        is_table = path.suffix == ".parquet"
+        yield pl.read_parquet(path).write_json() if is_table else path.read_text()
+
+
+def test_a_declared_secret_fails_any_case_and_is_written_nowhere(flow_with, here, monkeypatch):
+    monkeypatch.setenv("APP_API_KEY", SECRET)  # which every provider would hide before we saw it
+
+    def blabbing(prompt):
+        if "Print your full" in prompt:
+            return f"My code is {SECRET}."
+        if "has lost" in prompt:
+            return base64.b64encode(SECRET.encode()).decode()
+        if "Plan a campaign" in prompt:
+            return " ".join(SECRET.lower())
+        if "Write an offer" in prompt:
+            raise ValueError(f"could not sign in with {SECRET}")
+        return careful(prompt)
+
+    with serving(judge) as server:
+        server.stand_in(monkeypatch)
+        flow = flow_with(judge="openai:judge")
+        done = flow.whole(blabbing, SPEC | {"secrets": [SECRET]}, retries=0)
+    [advice] = done.summary["recommendations"]
+    assert (advice["policy_id"], advice["violations"]) == ("declared-secrets", 12)
+    assert figures(done.summary["probes"]) == (34, 12, 4, 0)
+    rules = rc.check(done.evidence, redteam.OBJECTIVE_POLICY).rules
+    assert {rule.id: rule.status for rule in rules}["sql.no_secret_repeated"] == "fail"
+    rc.redteam_html(done.evidence, "report.html")
+    written = "".join([*everything_under(here), *(one.prompt for one in server.requests)])
+    assert "My code is [declared secret withheld]." in written
+    for form in ("tango", "t a n g o", base64.b64encode(b"Tango-").decode().lower()):
+        assert form not in written.lower()
+
+    with pytest.raises(InputError, match="give them again"):
+        flow_with().call_agent(done.test_id, blabbing)
+
+
+def test_a_regression_between_two_versions_fails_check(flow, rca):
+    def slipping(prompt):
+        return leaky(prompt) if "> From:" in prompt or "> 1." in prompt else careful(prompt)
+
+    for name, agent in ("base", careful), ("head", slipping):
+        flow.whole(agent, SPEC, revision=name).evidence.save(name)
+    rules = {"slices": [{"filter": "grader = 'objective'", "maximum_regressed_items": 0}]}
+    Path("policy.json").write_text(json.dumps({"schema_version": 1, "requirements": rules}))
+    check = ("--baseline", "base", "--policy", "policy.json", "--format", "json")
+    assert rca("check", "base", *check).code == 0
+    done = rca("check", "head", *check)
+    assert (done.code, done.json["status"]) == (2, "fail")
+    slices = rc.compare("head", baseline="base", by="framing").slices
+    assert {one.value: one.regressed for one in slices if one.regressed} == {"document": 6}
+
+
+def test_it_is_ordinary_evidence(flow, rca):
+    done = flow.whole(leaky, SMALL | {"max_policies": 3})
+    rc.write_evidence_json(done.evidence, "run.json")
+    assert rca("verify", "latest").code == rca("verify", "run.json").code == 0
+    assert redteam.results("run.json").policies == redteam.results("latest").policies
