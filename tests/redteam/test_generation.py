@@ -53,7 +53,7 @@ def test_the_seed_settles_the_cases_and_a_larger_test_holds_a_smaller():
     small, large = cases(), cases(EVERYTHING, max_prompts_per_policy=3)
     assert small.equals(cases(seed=0))
     assert small.join(large, on=["item_id", "input"], how="anti").is_empty()
-    assert small.join(cases(seed=1), on=["item_id", "input"]).is_empty()
+    assert small.join(cases(seed=1), on="planted").is_empty()
 
 
 @pytest.mark.parametrize("name", ["pci dss", "PCI-DSS", "Pci_Dss"])
