@@ -9,13 +9,13 @@ import polars as pl
 from rc_analytics.configuration import NonBlank, json_digest
 from rc_analytics.documents import convert
 from rc_analytics.engines import settled
-from rc_analytics.errors import InputError, quoted
+from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import SourceFile
 from rc_analytics.evidence.manifest import Fraction, Objective
 from rc_analytics.evidence.ranking import Standing, in_order
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
 from rc_analytics.metrics.metric import MISSING_SCORE, Signature
-from rc_analytics.tables import MAX_AMOUNT
+from rc_analytics.tables import MAX_AMOUNT, RESERVED
 
 MAX_CANDIDATES = 1_000
 
@@ -108,6 +108,9 @@ def read_upload(raw: dict[str, Any], source: SourceFile) -> StoredRun | Figures:
         return _with_cases(raw, upload, source)
     standings = [_standing(stated, upload, source) for stated in upload.candidates]
     names = dict.fromkeys(name for standing in standings for name in standing.metrics)
+    if taken := {*RESERVED, *Standing.__struct_fields__}.intersection(list(names)[1:]):
+        problem = f"{listing(sorted(taken))} cannot name a further metric"
+        raise InputError(source.path, problem, "choose another name", "invalid_upload")
     for standing in standings:
         standing.metrics = names | standing.metrics
     return Figures(
@@ -137,8 +140,8 @@ def _standing(stated: _Stated, upload: _Upload, source: SourceFile) -> Standing:
         raise InputError(place, "more items are scored than there are", _FIX, "invalid_upload")
     bounds = stated.quality_bounds
     if bounds is None and mean is not None:
-        known = scored / items if items else 1
-        bounds = settled(mean * known), settled(mean * known + 1 - known)
+        worst, doubt = (mean * scored / items, 1 - graded / items) if items else (mean, 0)
+        bounds = settled(worst), settled(min(worst + doubt, 1))
     total = stated.total_cost_usd if stated.cost_known else None
     each = stated.cost_per_answer_usd
     if each is None and total is not None and items > errors:

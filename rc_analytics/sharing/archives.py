@@ -4,6 +4,7 @@ No name in an archive becomes a path. The manifest is looked for, and then only 
 lists, whose names `Part` confines to one folder.
 """
 
+import errno
 import gzip
 import shutil
 import zipfile
@@ -27,6 +28,15 @@ _VALUE_BYTES = 8
 # What we write. Snappy cannot swell past some 20 times, whatever a file's footer claims.
 _PART_CODECS = ("UNCOMPRESSED", "SNAPPY")
 _ZIP_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile bounds its reads of no other
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,  # as gzip and pyarrow report it, or from a part that is listed twice
+    RuntimeError,  # a zip file with a password
+    ValueError,
+    pl.exceptions.PolarsError,
+)
 _FIX = "send the evidence with `rca push`, or zip its folder as it was written"
 
 
@@ -119,15 +129,8 @@ def _refusing_damage(path: Path) -> Iterator[None]:
     except KeyError as error:
         problem = f"a part is missing ({quoted(error.args[0])})"
         raise InputError(path, problem, _FIX, "invalid_upload") from None
-    except (
-        zipfile.BadZipFile,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        FileExistsError,  # the manifest lists a part twice
-        RuntimeError,  # a zip file with a password
-        ValueError,
-        pl.exceptions.PolarsError,
-    ) as error:
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL, errno.EEXIST):
+            raise  # the disk's fault
         problem = f"it cannot be unpacked ({first_line(error)})"
         raise InputError(path, problem, _FIX, "invalid_upload") from None

@@ -31,6 +31,7 @@ from rc_analytics.sharing.messages import DEFAULT_LIMITS, Kept, Limits
 from rc_analytics.tables import CANDIDATES, ITEMS, RECEIPTS, SCORES
 
 _ONE_AT_A_TIME = threading.Lock()  # so that two pushes of one run cannot both find it new
+_MAX_RECORD_BYTES = 4 << 20
 _FIX = "send evidence as rca wrote it"
 
 
@@ -54,8 +55,10 @@ def accept_upload(
                 return Kept(run, is_new=False)
         record = record_of(result) if isinstance(result, Evidence) else _record(result, sha256)
         record = msgspec.structs.replace(record, upload_sha256=sha256)
-        # A record that could not be read back would stop every listing of the store.
-        record = msgspec.json.decode(msgspec.json.encode(record), type=RunRecord)
+        # Every listing of the store reads this record, so it must be small and read back.
+        content = msgspec.json.encode(record)
+        archives.refuse_over(len(content), _MAX_RECORD_BYTES, "its names and figures")
+        record = msgspec.json.decode(content, type=RunRecord)
         store.add(record, result if isinstance(result, Evidence) else None)
     return Kept(record, is_new=True)
 

@@ -1,0 +1,167 @@
+"""The client against a live server."""
+
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import pytest
+
+import rc_analytics as rc
+from rc_analytics.errors import RcaError
+from rc_analytics.sharing import client, remote
+from tests.support import configuration, scored
+
+
+@pytest.fixture(autouse=True)
+def logged_in(live, here, monkeypatch):
+    monkeypatch.setenv("RCA_LOGINS", "logins.json")
+    remote.save_login(live.url, live.token)
+
+
+def test_a_folder_and_its_kept_copy_are_one_run_with_a_link(live, rca):
+    scored(["a", "b"], {"m": ["a", "x"]}, evidence="run", save=True)
+    first = rca("push", "run", "--proof-link", "--expires", "1d", "--format", "json").json
+    assert f"Run {first['run_id']} is there already" in rca("push", "latest").out
+    assert live.client.get(first["url"]).status_code == 200
+    assert live.stranger.get(first["proof_link"]).status_code == 200
+    assert first["link_id"] in rca("links", "list", "--api-url", live.url).out
+    assert rca("links", "revoke", first["proof_link"], "--api-url", live.url).code == 0
+    assert live.stranger.get(first["proof_link"]).status_code == 404
+
+
+def marked():
+    """Evidence with a marker in every text that a user can supply, ids of candidates apart."""
+    texts = ["item_id", "input", "reference", "zq_itemcolumn"]
+    items = pl.DataFrame({name: [f"zq_{name}{n}" for n in range(3)] for name in texts})
+    rows = [
+        {
+            "candidate_id": name,
+            "candidate_label": f"zq_label{name}",
+            "item_id": f"zq_item_id{n}",
+            "repeat": repeat,
+            "output": f"zq_reference{n}" if n else "zq_output",
+            "error": "zq_error" if (name, n, repeat) == ("new", 1, 0) else None,
+            "cost_usd": 0.5,
+            "latency_ms": 10 + n,
+            "zq_outputcolumn": "zq_value",
+        }
+        for name in ("old", "new")
+        for n in range(3)
+        for repeat in range(2)
+    ]
+    declared = configuration("zq_model", prompt="zq_prompt", params={"zq_setting": "zq_choice"})
+    own = rc.Metric(
+        "same",
+        lambda output, reference: output == reference,
+        zero_kind=lambda output, reference: output,
+    )
+    return rc.score(
+        items,
+        pl.DataFrame(rows, infer_schema_length=None),
+        metric=[own, "contains"],
+        extract="(?:zq_pattern)?(.+)",
+        name="zq_name",
+        experiment_id="router",
+        configurations=dict.fromkeys(["old", "new"], declared),
+        evidence="run",
+        evidence_json="evidence.json",
+        report_json="upload.json",
+        save=True,
+    )
+
+
+def test_no_receipts_sends_every_figure_and_no_marker(live, rca, monkeypatch):
+    evidence, sent, call = marked(), [], remote.Remote.call
+
+    def recording(self, *arguments, file=None, **options):
+        if file:
+            sent.append(file.read().decode("latin-1"))
+            file.seek(0)
+        return call(self, *arguments, file=file, **options)
+
+    monkeypatch.setattr(remote.Remote, "call", recording)
+    whole = rc.push("evidence.json")
+    planted = "item input reference itemcolumn label output error outputcolumn value model prompt"
+    planted += " setting choice pattern name"
+    assert all(f"zq_{place}" in sent[0] for place in planted.split())
+    for source in ("run", "latest", "evidence.json", "upload.json"):
+        pushed = rca("push", source, "--no-receipts", "--format", "json").json
+        assert not re.search(r"zq_|[0-9a-f]{32}", sent[-1])
+        assert (pushed["has_cases"], pushed["run_id"] == whole.run_id) == (False, False)
+    rca("push", "run", "--no-receipts")
+    for ours, theirs in zip(evidence.ranking, live.store.run("latest").ranking, strict=True):
+        unnamed = {"label": ours.candidate_id, "failure_breakdown": theirs.failure_breakdown}
+        assert theirs == msgspec.structs.replace(ours, **unnamed)
+    for receipts in (True, False):
+        rca("report", "run", "--html", "page.html", *["--no-receipts"] * (not receipts))
+        assert ("zq_" in Path("page.html").read_text()) is receipts
+
+
+@pytest.mark.parametrize("approve", [True, False])
+def test_logging_in_and_out(approve, live, rca, monkeypatch):
+    remote.save_login(live.url, None)
+    devices = live.app.state.devices
+    begin = devices.begin
+
+    def decided_at_once(name):
+        return devices.decide(begin(name).user_code, approve=approve)
+
+    monkeypatch.setattr(devices, "begin", decided_at_once)
+    monkeypatch.setattr(client.time, "sleep", lambda seconds: None)
+    outcome = rca("login", live.url)
+    assert f"{live.url}/device?user_code=" in outcome.out
+    if not approve:
+        assert (outcome.code, "denied" in outcome.err, remote.saved_logins()) == (1, True, {})
+        return
+    token = remote.saved_logins()[live.url]
+    assert token not in outcome.out + outcome.err
+    assert rc.Tokens(live.store).find(token).name.startswith("rca on ")
+    assert rca("logout").code == 0
+    assert (remote.saved_logins(), rc.Tokens(live.store).find(token)) == ({}, None)
+
+
+@contextmanager
+def answering(status, body=b""):
+    """Another kind of server, which points every request at its own /elsewhere."""
+    paths = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(self.path)
+            self.send_response_only(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", paths
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "words"),
+    [
+        pytest.param(302, b"", "never follows a redirect", id="a-redirect"),
+        pytest.param(200, b"<html>", "not that of `rca serve`", id="some-other-site"),
+        pytest.param(401, json.dumps({"problem": "zq {"}).encode(), "[token] {", id="an-echo"),
+    ],
+)
+def test_a_strange_reply_is_explained_and_spreads_no_token(status, body, words):
+    with answering(status, body) as (url, paths), pytest.raises(RcaError) as raised:
+        rc.push("run", url, token="zq")
+    assert (words in str(raised.value), paths) == (True, ["/api/v1/session"])
+    assert "zq" not in str(raised.value)
+
+
+def test_loopback_is_never_reached_through_a_proxy(monkeypatch):
+    with answering(502) as (proxy, paths):
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        assert rc.push(scored(["proxy"], {"m": ["a"]})).is_new
+    assert paths == []
