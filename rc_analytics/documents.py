@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections import Counter
+from itertools import chain, compress, repeat
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -133,10 +134,10 @@ def parse_json(text: str, path: object, line: int | None = None, **hooks: Any) -
 def refuse_excess(document: object, place: object, max_values: float = math.inf) -> None:
     level, values = [document], 1
     for _ in range(MAX_DEPTH + 1):
-        nested = [value for value in level if isinstance(value, dict | list)]
+        nested = list(compress(level, map(isinstance, level, repeat((dict, list)))))
         if not nested:
             return
-        level = [v for node in nested for v in (node.values() if isinstance(node, dict) else node)]
+        level = list(chain.from_iterable(n.values() if isinstance(n, dict) else n for n in nested))
         values += len(level)
         if values > max_values:
             problem = f"there are more than {max_values:,} values"

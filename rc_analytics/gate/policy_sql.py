@@ -19,7 +19,7 @@ from rc_analytics.gate.policy_file import INVALID
 
 MAX_ROWS = 100_000
 
-_NOT_CODE = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_NOT_CODE = re.compile(r"'[^']*'|--[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from rc_analytics.errors import InputError, first_line
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 50_000
 
+_CHARACTERS_PER_VALUE = 200  # or aliases of one long text could fill the memory
 _INVALID = "invalid_{}_yaml"
 _SLIPS = {
     r"^```": "remove the ``` lines round it",
@@ -60,11 +61,14 @@ def _refuse_excess(text: str, path: object) -> None:
         if isinstance(event, events.CollectionStartEvent):
             opened.append((event.anchor, values))
             sizes[event.anchor] = MAX_YAML_VALUES  # an alias inside its own anchor never ends
+            values += 1
         elif isinstance(event, events.CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = values - before
-        if isinstance(event, events.NodeEvent):
-            values += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        elif isinstance(event, events.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_PER_VALUE
+        if isinstance(event, events.ScalarEvent | events.AliasEvent):
+            values += sizes.get(event.anchor, 1)
         place = _line(path, event.start_mark)
         if len(opened) > MAX_DEPTH:
             problem = f"values nest more than {MAX_DEPTH} levels deep"

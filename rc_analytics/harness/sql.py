@@ -7,13 +7,15 @@ from typing import Any
 import polars as pl
 
 from rc_analytics.evidence.session import Session, session
-from rc_analytics.files import PathLike, local_path
+from rc_analytics.files import PathLike
 from rc_analytics.harness.rulings import GivenRulings, read_rulings
 from rc_analytics.harness.run import JOURNALS, META, find_runs, read_run
+from rc_analytics.s3 import S3Path, place_of
 
 
 def is_runs_folder(path: PathLike) -> bool:
-    journals = local_path(path).glob(f"*/{JOURNALS}")
+    place = place_of(path)
+    journals = () if isinstance(place, S3Path) else place.glob(f"*/{JOURNALS}")
     return any(journal.with_name(META).exists() for journal in journals)
 
 
