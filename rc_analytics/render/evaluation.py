@@ -8,7 +8,8 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim
 from rc_analytics.render.lines import with_code
-from rc_analytics.runner.estimate import BYTES_PER_TOKEN, Estimate, Projection
+from rc_analytics.runner.budget import BYTES_PER_TOKEN
+from rc_analytics.runner.estimate import Estimate, Projection
 from rc_analytics.runner.scheduler import Tally
 
 NO_MODEL_RAN = "No model ran for the demo provider: its replies are scripted, and measure nothing."

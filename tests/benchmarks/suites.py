@@ -3,6 +3,7 @@
 from tests.benchmarks import questions, scoring
 from tests.benchmarks.calls import calls
 from tests.benchmarks.journals import harness
+from tests.benchmarks.mcp_tools import mcp
 from tests.benchmarks.serving import server
 
 SUITES = {
@@ -23,6 +24,7 @@ SUITES = {
         questions.preparation,
         calls,
         harness,
+        mcp,
         server,
     )
 }

@@ -1,0 +1,1 @@
+"""`rca mcp`: the Python API as tools for coding agents."""

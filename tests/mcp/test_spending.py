@@ -1,0 +1,100 @@
+"""The cap that the server was started with holds over all calls."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.runner.experiments import candidate, experiment, saved
+from tests.runner.servers import chat, serving
+
+PRICES = {"openai:*": {"input_per_million": 0, "output_per_million": 1_000}}
+TEN_CENTS = {"max_tokens": 100}
+FULL = chat("x", usage={"prompt_tokens": 1, "completion_tokens": 100})
+
+
+@pytest.fixture
+def server(start, monkeypatch):
+    with serving([FULL]) as own:
+        own.stand_in(monkeypatch)
+        yield own
+
+
+def run(call, document, **options):
+    created = call("create_experiment", experiment=document)
+    if "experiment_id" not in created:
+        return created
+    return call("run_experiment", experiment_id=document["id"], wait_seconds=45, **options)
+
+
+def test_runs_share_the_cap_and_no_argument_raises_it(start, server):
+    call = start(max_cost=0.55, prices=PRICES)
+    one, two = (experiment(candidate("a", params=TEN_CENTS), id=name) for name in "12")
+    assert run(call, one)["status"] == "done"
+    for _ in range(2):
+        stopped = run(call, two | {"max_cost": 99, "prices": {}}, max_cost=99)
+        assert (stopped["reason"], len(server.requests)) == ("server_cap_reached", 5)
+    assert stopped["spending"] == {"cap_usd": 0.55, "spent_usd": 0.5}
+    assert run(start(max_cost=0.1, prices=PRICES), two)["calls"]["resumed"] == 2
+
+
+def test_by_default_nothing_is_spent(start, server):
+    reply = run(start(), experiment(candidate("a", params=TEN_CENTS)))
+    assert (reply["status"], server.requests) == ("stopped", [])
+
+
+def test_a_reply_that_tells_no_usage_counts_as_its_worst_case(start, server):
+    server.script = [chat("x", usage=None)]
+    reply = run(start(max_cost=0.25, prices=PRICES), experiment(candidate("a", params=TEN_CENTS)))
+    assert (reply["spending"]["spent_usd"], len(server.requests)) == (0.2, 2)
+
+
+@pytest.mark.parametrize(
+    ("fields", "more", "reason"),
+    [
+        ({"model": "unheard-of", "params": TEN_CENTS}, {}, "unknown_price"),
+        ({}, {}, "unbounded_cost"),
+        ({"params": TEN_CENTS | {"service_tier": "priority"}}, {}, "unbounded_cost"),
+        (
+            {"provider": "demo"},
+            {"quality_metric": "judge", "judges": ["openai:gpt-4o"]},
+            "unbounded_cost",
+        ),
+        ({"params": {"base_url": "http://127.0.0.1:9"}}, {}, "invalid_input"),
+        ({"base_url": "http://127.0.0.1:9"}, {}, "invalid_input"),
+        ({"provider": "http://127.0.0.1:9"}, {}, "unknown_provider"),
+    ],
+)
+def test_no_call_goes_at_a_cost_or_to_a_host_that_was_not_allowed(
+    start, server, fields, more, reason
+):
+    reply = run(start(max_cost=100), experiment(candidate("a", **fields), **more))
+    assert (reply["reason"], server.requests) == (reason, [])
+
+
+def test_a_server_that_is_told_to_end_stops_spending(start, server):
+    server.script = [chat("x", delay=0.2)]
+    path = saved(experiment(candidate("a", params=TEN_CENTS), items=2_000))
+    client = {"name": "test", "version": "1"}
+    messages = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client},
+        "tools/call": {"name": "run_experiment", "arguments": {"experiment_id": path}},
+    }
+    command = [sys.executable, "-m", "rc_analytics", "mcp", "--max-cost", "1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        for method, params in messages.items():
+            message = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            process.stdin.write(json.dumps(message).encode() + b"\n")
+            process.stdin.flush()
+            if method == "initialize":
+                process.stdout.readline()
+        deadline = time.monotonic() + 60
+        while not server.requests and time.monotonic() < deadline:
+            time.sleep(0.02)
+        process.terminate()
+        assert process.wait(30) == 143
+    [journal] = Path(".rca/journals").glob("*/open.jsonl")
+    assert 0 < len(journal.read_text().splitlines()) == len(server.requests) < 200
