@@ -73,11 +73,17 @@ def digest(content: bytes) -> str:
 
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_canonical_texts = msgspec.json.Encoder(order="sorted").encode
 
 
 def json_digest(value: object) -> str:
     """The SHA-256 of a value's canonical JSON, which is also RedCrown's."""
     return digest(_canonical(value).encode())
+
+
+def texts_digest(value: object) -> str:
+    """A faster `json_digest`, for a value with no float, which msgspec would spell otherwise."""
+    return digest(_canonical_texts(value))
 
 
 def _keys(value: object) -> Iterator[str]:

@@ -1,23 +1,24 @@
 """The digests that identify items, metrics and configurations in JSON evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-from rc_analytics.configuration import Configuration, json_digest
+from rc_analytics.configuration import Configuration, json_digest, texts_digest
 
 
-def domain_digest(domain: str, value: object) -> str:
-    return json_digest({"domain": f"redcrown/{domain}", "value": value})
+def domain_digest(domain: str, value: object, digest: Callable[[object], str] = json_digest) -> str:
+    return digest({"domain": f"redcrown/{domain}", "value": value})
 
 
 def input_hash(text: str) -> str:
-    return domain_digest("evaluation-input/v1", {"kind": "text", "text": text})
+    return domain_digest("evaluation-input/v1", {"kind": "text", "text": text}, texts_digest)
 
 
 @lru_cache(maxsize=1024)
 def reference_hash(text: str | None) -> str:
-    return domain_digest("evaluation-reference/v1", {"present": text is not None, "value": text})
+    value = {"present": text is not None, "value": text}
+    return domain_digest("evaluation-reference/v1", value, texts_digest)
 
 
 def content_digest(manifest: object) -> str:

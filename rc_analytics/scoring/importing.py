@@ -8,6 +8,7 @@ from typing import Unpack
 
 import polars as pl
 
+from rc_analytics.configuration import texts_digest
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.formats.logs import TOOLS, Tool
@@ -93,7 +94,7 @@ def _name_by_content(items: Sequence[Source]) -> str:
         batch = with_references(batch, rows)
         listed = pl.col(REFERENCES) if REFERENCES in batch else pl.concat_list("reference")
         cases = batch.select("item_id", pl.col("input").fill_null(""), listed.list.drop_nulls())
-        digests += map(short_digest, map(list, cases.iter_rows()))
+        digests += (short_digest(case, texts_digest) for case in cases.iter_rows())
     return f"cases-{short_digest(sorted(digests))}"
 
 

@@ -1,8 +1,8 @@
 """What every tool's reader gives: one run of one task, as samples."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import chain, count
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from rc_analytics.formats.logs.secrets import Secrets
 from rc_analytics.formats.spool import Spool
 from rc_analytics.tables import ITEMS, REFERENCES
 
-_BATCH_SAMPLES = 2_000
-_CASE_FIELDS = {"item_id": pl.String, "input": pl.String, REFERENCES: pl.List(pl.String)}
+_BATCH_SAMPLES = 10_000
+_CASE_FIELDS = {"item_id": pl.String, "input": pl.String}
 _REPLY_FIELDS = {
     "candidate_id": pl.String,
     "item_id": pl.String,
@@ -28,10 +28,10 @@ _REPLY_FIELDS = {
     "input_tokens": pl.Int64,
     "output_tokens": pl.Int64,
 }
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
-@dataclass(kw_only=True)
-class Sample:
+class Sample(msgspec.Struct, kw_only=True, gc=False):
     """One candidate's pass over one item. What the log does not say stays None."""
 
     place: str
@@ -40,11 +40,11 @@ class Sample:
     repeat: int = 0
     input: str = ""
     references: Sequence[str] = ()
-    columns: Mapping[str, Any] = field(default_factory=dict)
+    columns: Mapping[str, Any] = {}
     """Further columns of the item."""
     output: str | None = None
     error: str | None = None
-    scores: Mapping[str, float | None] = field(default_factory=dict)
+    scores: Mapping[str, float | None] = {}
     cost_usd: float | None = None
     latency_ms: float | None = None
     input_tokens: int | None = None
@@ -77,7 +77,8 @@ class Log:
         if sample.output:
             sample.output = self.secrets.without_credentials(sample.output)
         self.candidates.setdefault(sample.candidate_id, None)
-        self.scores.update(dict.fromkeys(sample.scores))
+        for name in sample.scores:
+            self.scores[name] = None
         self.places.append(sample.place)
         self.columns.update(sample.columns)
         self.has_several_references |= len(sample.references) > 1
@@ -106,13 +107,16 @@ class Log:
             return
 
         def frame(fields: Mapping[str, Any]) -> pl.DataFrame:
-            values = {name: [getattr(sample, name) for sample in samples] for name in fields}
+            values = {name: list(map(attrgetter(name), samples)) for name in fields}
             return pl.DataFrame(values, fields, strict=False)
 
         keys = dict.fromkeys(key for sample in samples for key in sample.columns)
         names = set_aside(keys, [*ITEMS.schema, REFERENCES], "item_")
         further = [_column(names[key], [s.columns.get(key) for s in samples]) for key in keys]
-        self._cases.add(frame(_CASE_FIELDS).hstack(further))
+        # By way of JSON, because polars would make a Series of each Python list.
+        listed = pl.Series(REFERENCES, [_encode(sample.references) for sample in samples])
+        references = listed.cast(pl.String).str.json_decode(pl.List(pl.String))
+        self._cases.add(frame(_CASE_FIELDS).hstack([references, *further]))
         scores = [
             pl.Series(score_column(name), [s.scores.get(name) for s in samples], pl.Float64)
             for name in self.scores
@@ -131,15 +135,15 @@ def free_id(name: str, taken: Container[str]) -> str:
     return next(free for free in names if free not in taken)
 
 
-def short_digest(value: object) -> str:
-    return json_digest(value).removeprefix("sha256:")[:12]
+def short_digest(value: object, digest: Callable[[object], str] = json_digest) -> str:
+    return digest(value).removeprefix("sha256:")[:12]
 
 
 def text_of(value: Any) -> str | None:
     """Text as it is, and any other value as JSON."""
     if value is None or isinstance(value, str):
         return value
-    return msgspec.json.encode(value, order="sorted").decode()
+    return _encode(value).decode()
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:

@@ -1,6 +1,7 @@
 """A tool's JSON, as the few fields of it that we read."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,8 +37,9 @@ def read_record(path: Path, kind: type[T], fix: str) -> T:
 
 def read_records(path: Path, kind: type[T], fix: str) -> Iterator[tuple[str, T]]:
     """Each line of a JSON Lines file, with its place."""
+    name = str(path)
     with opened(path) as file:
-        lines = iter(lambda: file.readline(MAX_DOCUMENT_BYTES), b"")
+        lines = iter(partial(file.readline, MAX_DOCUMENT_BYTES), b"")
         for number, line in enumerate(lines, start=1):
             if line.strip():
-                yield f"{path}, line {number}", record(line, kind, path, fix, number)
+                yield f"{name}, line {number}", record(line, kind, path, fix, number)

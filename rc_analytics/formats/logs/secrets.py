@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from rc_analytics.configuration import is_private
@@ -21,6 +22,7 @@ _SECRET_NAME = re.compile(
     r"(?i)api.?key|secret|passw|authorization|credential|cookie|(?<![a-z])token$"
     r"|(?-i:Token|_KEY)$"
 )
+_names_a_secret = lru_cache(1024)(_SECRET_NAME.search)  # every case has the same names
 _ADDRESS = r"[a-z][a-z0-9+.-]{1,20}://[^\s\"'<>]+"
 _TELLTALE = re.compile(
     rf"(?i){_ADDRESS}|\b(bearer|basic) [\w.~+/=-]{{8,}}|\b(sk|hf|gsk|xai)[-_][\w*.-]{{8,}}"
@@ -51,15 +53,19 @@ class Secrets:
 
     def masked(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         """A case's variables, less each value, at any depth, that is named as a credential."""
+        kept = {}
+        for name, value in variables.items():
+            if _names_a_secret(name):
+                self.learn(value)
+                kept[name] = HIDDEN
+            else:
+                kept[name] = self._masked_within(value)
+        return kept
 
-        def within(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(within, value))
-            return self.masked(value) if isinstance(value, dict) else value
-
-        names = set(filter(_SECRET_NAME.search, variables))
-        self.learn([variables[name] for name in names])
-        return {name: HIDDEN if name in names else within(own) for name, own in variables.items()}
+    def _masked_within(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._masked_within, value))
+        return self.masked(value) if isinstance(value, dict) else value
 
     def learn(self, private: Any, name: str = "") -> None:
         """Remember each text in a value that is left out, and which of them are credentials."""
@@ -81,7 +87,7 @@ class Secrets:
 
     def without_credentials(self, reply: str) -> str:
         """A reply is evidence, and loses only the keys that the log's own settings held."""
-        return _without(self._credentials, reply)
+        return _without(self._credentials, reply) if self._credentials else reply
 
     def _sifted(self, value: Any, with_text: bool) -> Any:
         if isinstance(value, dict):
