@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -13,7 +12,7 @@ from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.paths import header_of, known_paths, prefixes, values_at
 from rc_analytics.formats.request import Submission
-from rc_analytics.formats.source import Source
+from rc_analytics.formats.source import FileBatches, Source
 from rc_analytics.formats.tabular import Reading, Tabular, open_table, several
 from rc_analytics.tables import ITEMS, OUTPUTS, REFERENCES, Column, Table, spelling
 
@@ -41,7 +40,7 @@ class Mapper:
         headers = [prefix for path in self._every_path() for prefix in prefixes(path)]
         table = replace(self._table, columns=(*self._table.columns, *map(Column, headers)))
         sources = open_table(given, table, *reading)
-        return [replace(source, batches=partial(self._batches, source)) for source in sources]
+        return [source.through(self._batches) for source in sources]
 
     def _every_path(self) -> list[str]:
         return [path for paths in self._paths.values() for path in paths]
@@ -180,8 +179,14 @@ def mapped_submission(
     groups = [of_outputs.open(one, readings[1]) for one in several(outputs)]
     output_sources = as_candidates(groups, candidate_id)
 
+    def unseen_ids() -> set[str]:
+        return set(several(columns.get("item_id", ()))) - of_items.found - of_outputs.found
+
     def require_id() -> Iterator[pl.DataFrame]:
-        for path in set(several(columns.get("item_id", ()))) - of_items.found - of_outputs.found:
+        for source in (*item_sources, *output_sources):
+            if unseen_ids() and isinstance(source.batches, FileBatches):
+                next(source.batches(), None)  # it may have been workers that read it
+        for path in unseen_ids():
             problem = f"neither the items nor the outputs have {quoted(path)}"
             raise InputError("--id-col", problem, "name the column of ids, or leave this out")
         yield from ()
@@ -206,13 +211,13 @@ def as_candidates(groups: list[list[Source]], ids: str | Sequence[str] | None) -
 def _named(source: Source, name: str) -> Source:
     """The outputs as those of one candidate, whatever they say themselves."""
 
-    def batches() -> Iterator[pl.DataFrame]:
+    def batches(source: Source) -> Iterator[pl.DataFrame]:
         for rows in source.batches():
             candidate = pl.when(is_filled(rows)).then(pl.lit(name))
             names = set_aside(rows.columns, ["candidate_id"], "output_")
             yield rows.rename(names).with_columns(candidate_id=candidate)
 
-    return replace(source, batches=batches)
+    return source.through(batches)
 
 
 def _no_column(path: str, rows: pl.DataFrame, source: Source) -> InputError:

@@ -52,7 +52,7 @@ def _open(path: Path, sheet_name: str | None, table: Table) -> "CalamineSheet":
         fix = "pip install 'rc-analytics[excel]'"
         raise InputError(path, "reading xlsx needs the excel extra", fix) from None
     try:
-        with reading(path), zipfile.ZipFile(path) as archive:
+        with reading(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 problem = f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB"
                 raise InputError(path, problem, "save the sheet as CSV")

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator
 from itertools import chain
+from multiprocessing import current_process
 from typing import TypeVar
 
 import polars as pl
@@ -35,7 +36,8 @@ def in_chunks(work: Callable[[list[str]], list[str]], texts: pl.Series) -> pl.Se
 
 
 def _mapped(work: Callable[[T], T], jobs: list[T]) -> Iterator[T]:
-    if len(jobs) < WORTH_PROCESSES or WORKERS == 1:
+    # A Dask worker is a daemon, which may start no process.
+    if len(jobs) < WORTH_PROCESSES or WORKERS == 1 or current_process().daemon:
         return map(work, jobs)
     # Unlike multiprocessing, loky neither forks this threaded process nor runs `__main__` again.
     from loky import get_reusable_executor
