@@ -11,7 +11,7 @@ import polars as pl
 
 from rc_analytics.configuration import Configuration, digest, json_digest
 from rc_analytics.documents import convert, parse_object, read_bytes
-from rc_analytics.errors import InputError, listing
+from rc_analytics.errors import InputError, first_line, listing
 from rc_analytics.evidence.evidence import Candidate, SourceFile
 from rc_analytics.evidence.manifest import Flaw, Fraction, Objective, Settings, refuse_newer
 from rc_analytics.formats import redcrown_hashes as hashes
@@ -118,9 +118,9 @@ def stored_run(raw: dict[str, Any], source: SourceFile) -> StoredRun:
     flaws += [flaw for claim in claims for flaw in _result_flaws(claim, ids)]
     receipts = results = _results(claims, items)
     if not any(flaw.code == "supplement_digest_mismatch" for flaw in flaws):
-        items = _with_own_columns(items, extra.items)
+        items = _with_own_columns(items, _table(extra.items, path))
         if extra.receipts:
-            receipts = pl.DataFrame(extra.receipts, infer_schema_length=None, strict=False)
+            receipts = _table(extra.receipts, path)
             flaws += _disagreements(results, receipts)
 
     origin = identity.origin if identity else "supplied_outputs_rescored"
@@ -279,11 +279,20 @@ def _results(claims: list[StoredCandidate], items: pl.DataFrame) -> pl.DataFrame
     )
 
 
-def _with_own_columns(items: pl.DataFrame, own: list[dict[str, Any]]) -> pl.DataFrame:
-    if not own:
+def _table(rows: list[dict[str, Any]], path: Path) -> pl.DataFrame:
+    try:
+        return pl.DataFrame(rows, infer_schema_length=None, strict=False)
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        problem = f"these rows are no table ({first_line(error)})"
+        raise InputError(
+            f"{path}, rc_analytics", problem, _RESCORE, "invalid_check_input"
+        ) from None
+
+
+def _with_own_columns(items: pl.DataFrame, own: pl.DataFrame) -> pl.DataFrame:
+    if own.is_empty():
         return items
-    columns = pl.DataFrame(own, infer_schema_length=None, strict=False)
-    return items.join(columns, on="item_id", how="left", maintain_order="left")
+    return items.join(own, on="item_id", how="left", maintain_order="left")
 
 
 def _disagreements(results: pl.DataFrame, receipts: pl.DataFrame) -> Iterator[Flaw]:

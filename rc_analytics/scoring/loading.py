@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import polars as pl
@@ -14,10 +15,11 @@ from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.folder import altered_files, write_private
 from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
 from rc_analytics.evidence.store import LATEST, RUN_ID, RunRecord, Store
-from rc_analytics.files import PathLike, local_path, reading
+from rc_analytics.files import PathLike, reading
 from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json
 from rc_analytics.formats.redcrown_scores import redcrown_aggregate_flaws, redcrown_gives
 from rc_analytics.metrics import is_outdated
+from rc_analytics.s3 import Place, S3Path, place_of
 from rc_analytics.scoring.rescoring import differing_scores, rescore, score_stored
 
 ACCEPTED = "accepted"
@@ -33,9 +35,9 @@ def load(path: PathLike | Evidence) -> Evidence:
         return path
     folder = evidence_folder(path)
     if folder is None:
-        return load_stored(read_evidence_json(local_path(path)))
+        return load_stored(read_evidence_json(cast(Path, place_of(path))))
     evidence = open_folder(folder)
-    if altered := altered_files(folder, evidence.manifest):
+    if altered := altered_files(evidence.folder, evidence.manifest):
         problem = f"{listing(altered)} changed or went missing after the evidence was written"
         fix = "restore the folder, or score the run again"
         raise InputError(folder, problem, fix, "{}_digest_mismatch")
@@ -76,24 +78,32 @@ def named_run(given: PathLike) -> RunRecord | None:
     return None
 
 
-def evidence_folder(given: PathLike) -> Path | None:
+def evidence_folder(given: PathLike) -> Place | None:
     """The folder that `given` names: itself, by its manifest or as a run. None for another file."""
-    path = local_path(given)
+    path = place_of(given)
     if run := named_run(given):
         return Store().path(run)
     if path.name == MANIFEST:
         return path.parent
+    if isinstance(path, S3Path):
+        return None if path.is_file() else path
     try:
         return path if path.is_dir() else None
     except OSError:
         return None  # reading it as a file will name the cause
 
 
-def open_folder(folder: Path) -> Evidence:
+def open_folder(place: Place) -> Evidence:
     """A folder's evidence, with nothing checked."""
+    folder = cast(Path, place)
     with reading(folder / MANIFEST):
         manifest = read_manifest(folder)
-    return Evidence(folder, manifest, SourceFile(folder, digest(read_bytes(folder / MANIFEST))))
+    source = SourceFile(folder, digest(read_bytes(folder / MANIFEST)))
+    if isinstance(place, S3Path):
+        from rc_analytics.evidence.bucket import BucketEvidence
+
+        return BucketEvidence.at(place, manifest, source)
+    return Evidence(folder, manifest, source)
 
 
 def load_stored(run: StoredRun) -> Evidence:
