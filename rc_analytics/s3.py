@@ -48,8 +48,10 @@ class S3Path:
     def parent(self) -> "S3Path":
         return S3Path(self.key.rpartition("/")[0])
 
-    def resolve(self) -> "S3Path":
+    def absolute(self) -> "S3Path":
         return self
+
+    resolve = absolute
 
     def exists(self) -> bool:
         return bool(self._info().type)

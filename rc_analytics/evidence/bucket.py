@@ -58,6 +58,18 @@ class BucketEvidence(Evidence):
         return pl.scan_pyarrow_dataset(dataset(keys, format="parquet", filesystem=filesystem()))
 
 
+def refuse_unfit(destination: S3Path, inputs: Iterable[str]) -> None:
+    """Stop before any work if evidence would land on something else, or cannot be written."""
+    for name in (name for name in inputs if name.startswith(f"{destination}/")):
+        problem = f"writing here would overlap {name}, which is an input"
+        raise InputError(destination, problem, "choose another path")
+    replaceable_files(destination)
+    trial = destination / ".rca-trial"
+    with writing(cast(Path, destination)):
+        trial.write_bytes(b"")
+        trial.unlink()
+
+
 def replaceable_files(destination: S3Path) -> set[str]:
     """The parts of the evidence at `destination`. Anything there but evidence is refused."""
     problem = "something is here already, and it is not evidence that this release can read"

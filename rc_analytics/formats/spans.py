@@ -80,7 +80,7 @@ class _Excerpt(io.RawIOBase):
 
 
 def whole(file: FileBatches) -> Span:
-    return Span(file.path.resolve(), str(file.path))
+    return Span(file.path.absolute(), str(file.path))
 
 
 def estimated_bytes(path: Path) -> int:

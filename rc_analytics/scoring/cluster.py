@@ -33,7 +33,7 @@ from rc_analytics.tables import ITEMS, OUTPUTS
 LEAST_SHARE_BYTES, MOST_SHARE_BYTES = 8 << 20, 1 << 30
 _PARTITION_BYTES = 256 << 20
 _MOST_PARTITIONS = 4096
-_STEPS_PER_SLOT = 4  # so that a slow or lost worker holds up only a little
+STEPS_PER_SLOT = 4  # so that a slow or lost worker holds up only a little
 
 _MARK = re.compile(r"\0(items|outputs)(?: (\d+))?\0")
 """Stands for a table or one of its rows in a worker's error, since only the client can name it."""
@@ -75,7 +75,7 @@ def _plan(submission: Submission, scorers: Sequence[Scorer], slots: int) -> Plan
         return estimated_bytes(path) if path else 0
 
     total = sum(in_parallel(size, [*submission.items, *submission.outputs]))
-    steps = _STEPS_PER_SLOT * slots
+    steps = STEPS_PER_SLOT * slots
     return Plan(
         scorers=list(map(portable, scorers)),
         candidates=submission.candidates,

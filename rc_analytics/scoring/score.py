@@ -223,7 +223,9 @@ def score_submission(
     written = [None if isinstance(destination, S3Path) else evidence, evidence_json, report_json]
     refuse_overlap(written, [*(p for p in submission.paths if isinstance(p, Path)), *inputs])
     if isinstance(destination, S3Path):
-        _refuse_in_bucket(destination, submission)
+        from rc_analytics.evidence.bucket import refuse_unfit
+
+        refuse_unfit(destination, [one.name for one in (*submission.items, *submission.outputs)])
 
     def write_json(result: Evidence) -> None:
         if evidence_json is not None:
@@ -257,17 +259,6 @@ def score_submission(
         with against_incumbent(submission, reference_candidate) as referenced:
             result = build(referenced)
     return store.keep(result) if save else result
-
-
-def _refuse_in_bucket(destination: S3Path, submission: Submission) -> None:
-    """Stop before any work if the evidence would land on an input, or on anything else."""
-    from rc_analytics.evidence.bucket import replaceable_files
-
-    for source in (*submission.items, *submission.outputs):
-        if source.name.startswith(f"{destination}/"):
-            problem = f"writing here would overlap {source.name}, which is an input"
-            raise InputError(destination, problem, "choose another path")
-    replaceable_files(destination)
 
 
 def overridden(settings: Settings, asked: Mapping[str, object]) -> Settings:

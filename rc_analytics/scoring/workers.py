@@ -1,5 +1,6 @@
 """Running steps on other processes and machines, which share nothing but a scratch folder."""
 
+import logging
 import pickle
 import platform
 import re
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -152,9 +153,15 @@ def hired(executor: Any, destination: Place | None) -> Iterator[Workers]:
     """The workers of an executor, a Dask client or a scheduler's address, for one run."""
     with ExitStack() as stack:
         if isinstance(executor, str):
+            log = logging.getLogger("distributed.client")  # it logs a lost scheduler as a traceback
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
             executor = stack.enter_context(_connected(executor))
         if hasattr(executor, "get_executor"):
             executor, slots = executor.get_executor(pure=False), _threads(executor)
+        elif getattr(getattr(executor, "_mp_context", None), "_name", None) == "fork":
+            fix = 'give the pool mp_context=multiprocessing.get_context("spawn")'
+            raise InputError("executor", "it forks, and polars hangs in a forked process", fix)
         elif isinstance(executor, Executor):
             slots = getattr(executor, "_max_workers", WORKERS)
         else:
@@ -211,6 +218,9 @@ def _from_cluster() -> Iterator[None]:
     except ModuleNotFoundError as error:
         fix = f"install rc-analytics {__version__}, and what your metric imports, on every worker"
         raise WorkerError("worker", f"it cannot import {error.name}", fix) from error
+    except CancelledError as error:
+        problem = "the scheduler was lost, or the tasks were cancelled"
+        raise WorkerError("cluster", problem, "check the scheduler, and run it again") from error
     except Exception as error:
         problem = f"a task failed with {type(error).__name__} ({first_line(error)[:200]})"
         fix = "see the logs of the workers, which may have run out of memory, and run it again"

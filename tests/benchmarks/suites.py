@@ -2,6 +2,7 @@
 
 from tests.benchmarks import questions, scoring
 from tests.benchmarks.calls import calls
+from tests.benchmarks.cluster import cluster
 from tests.benchmarks.journals import harness
 from tests.benchmarks.mcp_tools import mcp
 from tests.benchmarks.serving import server
@@ -23,6 +24,7 @@ SUITES = {
         questions.store,
         questions.preparation,
         calls,
+        cluster,
         harness,
         mcp,
         server,
