@@ -1,13 +1,14 @@
 """Strict reading of JSON documents: requests, policies, configurations and JSON evidence."""
 
 import codecs
+import io
 import json
 import math
 import re
 from collections import Counter
 from itertools import chain, compress, repeat
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, BinaryIO, NoReturn, TypeVar
 
 import msgspec
 
@@ -56,6 +57,17 @@ def read_bytes(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
             fix = "check the path; keep large runs in tables and evidence folders"
             raise InputError(path, problem, fix, "{}_file_too_large")
         return path.read_bytes()
+
+
+def read_stream(file: BinaryIO, path: object, fix: str) -> bytes:
+    """Like `read_bytes`, for a file whose size shows only as it is unpacked."""
+    whole = io.BytesIO()
+    while block := file.read(1 << 20):  # one read would reserve the whole limit
+        if whole.tell() + len(block) > MAX_DOCUMENT_BYTES:
+            problem = f"this JSON is read whole, and it is over {MAX_DOCUMENT_BYTES >> 30} GiB"
+            raise InputError(path, problem, fix)
+        whole.write(block)
+    return whole.getvalue()
 
 
 def decode(
