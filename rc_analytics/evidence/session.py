@@ -2,6 +2,7 @@
 
 import glob
 import json
+import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from rc_analytics.engines import connect, identifier, literal
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query
-from rc_analytics.files import draft_prefix
+from rc_analytics.files import draft_prefix, writing
 from rc_analytics.tables import INTERNAL
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ Views = Mapping[str, str]
 # Other table functions can write over a file that is allowed (`enable_logging`), or run more SQL.
 _CONFINED_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range", "unnest"})
 _UNSTOPPABLE = frozenset({"sleep_ms"})
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 _FILE = f"{INTERNAL}file"
 
 
@@ -245,7 +247,13 @@ class Session:
 
         try:
             yield
+        except RecursionError:
+            problem = "its expressions nest hundreds of levels deep"
+            raise InputError(query.name, problem, "simplify it", "invalid_sql") from None
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
+            if isinstance(error, duckdb.IOException) and (cause := _NO_ROOM.search(str(error))):
+                with writing(self.scratch.parent):
+                    raise OSError(cause[0]) from error
             words = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
             about_the_text = (
                 duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException
