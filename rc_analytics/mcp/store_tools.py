@@ -77,8 +77,8 @@ def get_report(workspace: Workspace, run_id: RunId, limit: Limit = 20, offset: O
 
 def import_results(workspace: Workspace, results: dict[str, Any] | str) -> Reply:
     """Keep results from elsewhere as a run. Where they have each item's output, they are checked
-    against it. Figures alone are kept as their sender states them, with has_cases false. To have
-    raw outputs scored, use `score`.
+    against it. For figures alone, give each candidate mean_quality, n_scored and total_cost_usd in
+    place of items: they are kept as stated, with has_cases false. For raw outputs, use `score`.
 
     results: The path of an upload file, JSON evidence or a zipped evidence folder. Or an object
       such as {"name": "n", "objective": "cost", "quality_metric": "exact_match", "quality_bar":
@@ -126,9 +126,8 @@ def share_run(
 
 def report_of(store: Store, run_id: str, offset: int = 0, limit: int = 20) -> Reply:
     run = store.run(run_id)
-    facts = msgspec.structs.asdict(run)
-    for name in ("ranking", "sha256", "items_sha256"):
-        del facts[name]
+    fields = msgspec.structs.asdict(run).items()
+    facts = {name: value for name, value in fields if name != "ranking" and "sha256" not in name}
     ranked = [
         {k: v for k, v in msgspec.structs.asdict(one).items() if v is not None or k in _ALWAYS_TOLD}
         for one in run.ranking

@@ -98,6 +98,9 @@ class Workspace:
             except InputError as error:
                 error.place = str(pattern)  # the names of files outside are not told
                 raise
+        for path in found:  # an absent one would be taken for a glob, were the folder called a[1]
+            with reading(path):
+                path.stat()
         return found
 
     def folder(self, given: str | Path) -> Path:

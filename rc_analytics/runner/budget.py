@@ -55,7 +55,7 @@ def worst_case(
     """The most that a call can cost, in US dollars, or None if nothing bounds that."""
     if (flat := prices.price(provider, model, Usage())) is not None:
         return flat
-    if not _PLAIN_PARAMS.issuperset(params):
+    if request.image or not _PLAIN_PARAMS.issuperset(params):
         return None
     if request.audio:
         seconds = request.audio.seconds

@@ -185,6 +185,23 @@ def test_the_example_in_import_results_is_imported_once(agent):
     assert (again["run_id"], again["is_new"]) == (first["run_id"], False)
 
 
+def test_figures_alone_are_ranked_and_have_no_cases(agent):
+    figures = [
+        {"id": name, "mean_quality": 0.9, "n_scored": 50, "total_cost_usd": cost}
+        for name, cost in (("large", 4), ("small", 1))
+    ]
+    results = {
+        "name": "n",
+        "objective": "cost",
+        "quality_metric": "accuracy",
+        "candidates": figures,
+    }
+    reply = agent("import_results", results=results)
+    assert (reply["winner"], reply["has_cases"]) == ("small", False)
+    error = agent.error("get_receipts", evidence=reply["run_id"], candidate_id="small")
+    assert error["reason"] == "no_case_evidence"
+
+
 def test_a_shared_link_opens_its_run(agent, project):
     store = rc.Store(project / ".rca")
     run = store.keep(scored(["a"], {"v1": ["a"]})).name

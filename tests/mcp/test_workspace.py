@@ -130,9 +130,26 @@ def test_sql_reaches_only_the_evidence(call, query):
     assert "private words" not in json.dumps(replies)
 
 
-@pytest.mark.parametrize("given", ["https://127.0.0.1:9/items.csv", "file:///items.csv", "a\0b"])
-def test_what_is_no_path_is_refused(start, given):
-    assert start()("score", items=given)["reason"] in ("invalid_input_path", "invalid_input")
+@pytest.mark.parametrize(
+    "given", ["s3://bucket/a.csv", "https://127.0.0.1:9/a.csv", "file:///a.csv"]
+)
+def test_no_address_is_opened(start, monkeypatch, given):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    call = start()
+    replies = [
+        call("score", items=given),
+        call("compare", evidence=given),
+        call("create_experiment", **on(given)),
+    ]
+    assert [reply["reason"] for reply in replies] == ["invalid_input_path"] * 3
+
+
+def test_the_folders_own_name_is_no_glob(start, monkeypatch):
+    for name in ("a1", "a[1]"):
+        Path(name).mkdir()
+    Path("a1/table.csv").write_text(TABLE)
+    monkeypatch.chdir("a[1]")
+    assert start()("score", items="table.csv")["reason"] == "unreadable_input_file"
 
 
 def test_the_file_of_keys_is_never_read(start, monkeypatch):

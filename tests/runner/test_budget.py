@@ -26,6 +26,7 @@ def costing(cents):
         ("openai:gpt-4o-mini", {}, TEXT, None),
         ("openai:gpt-4o-mini", {"max_tokens": -1}, TEXT, None),
         ("openai:gpt-4o-mini", {"max_tokens": 9, "web_search_options": {}}, TEXT, None),
+        ("openai:gpt-4o-mini", {"max_tokens": 9}, Request(image=b"PNG"), None),
         ("openai:unheard-of", {"max_tokens": 9}, TEXT, None),
     ],
 )
