@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 BLOCK_BYTES = 256 << 10
 BLOCKS_PER_CHUNK = 48
 MAX_ROW_BYTES = 256 << 20
+MAX_COLUMNS = 10_000
+LINE_TOO_LONG = "line_too_long"
 
 ChunkParser = Callable[[str, list[bytes]], pl.DataFrame | None]
 """From a reader's options and a chunk to its rows, or to None if any of it is refused."""
@@ -62,11 +64,21 @@ def _recoded(file: BinaryIO, path: Path, encoding: str) -> Iterator[bytes]:
 
 def _cut(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:
     while block := file.read(BLOCK_BYTES):
-        rest_of_line = file.readline(MAX_ROW_BYTES)
-        if len(rest_of_line) == MAX_ROW_BYTES:
+        yield block + next(bounded_lines(file, path), block[:0])
+
+
+def bounded_lines(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:
+    while line := file.readline(MAX_ROW_BYTES):
+        if len(line) == MAX_ROW_BYTES:
             problem = f"a line is over the limit of {MAX_ROW_BYTES >> 20} MiB"
-            raise InputError(path, problem, "end each row with a line feed")
-        yield block + rest_of_line
+            raise InputError(path, problem, "end each row with a line feed", LINE_TOO_LONG)
+        yield line
+
+
+def refuse_too_wide(columns: int, place: object) -> None:
+    if columns > MAX_COLUMNS:
+        problem = f"there are over {MAX_COLUMNS:,} columns"
+        raise InputError(place, problem, "give each case a row, with the same keys as the others")
 
 
 @contextmanager
@@ -85,7 +97,8 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
         try:
             with database.cursor() as cursor:
                 return pl.DataFrame(cursor.sql(query))
-        except (duckdb.Error, pl.exceptions.ComputeError):  # the second, if it fails part way
+        # The second if it fails part way, the third if its message cuts a character in two.
+        except (duckdb.Error, pl.exceptions.ComputeError, UnicodeDecodeError):
             return None
 
     database, scratch = starting_database().result(), new_draft()

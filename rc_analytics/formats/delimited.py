@@ -19,7 +19,16 @@ import polars as pl
 
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.formats.chunks import MAX_ROW_BYTES, in_chunks, opened, read_blocks
+from rc_analytics.formats.chunks import (
+    LINE_TOO_LONG,
+    MAX_COLUMNS,
+    MAX_ROW_BYTES,
+    bounded_lines,
+    in_chunks,
+    opened,
+    read_blocks,
+    refuse_too_wide,
+)
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
 
@@ -45,7 +54,7 @@ class _File:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         codec = self.encoding or "utf-8"
         with opened(self.path) as raw, io.TextIOWrapper(raw, codec, "rca-mark", "") as text:
-            lines = map(self._decoded, enumerate(text, start=1))
+            lines = map(self._decoded, enumerate(bounded_lines(text, self.path), start=1))
             reader = csv.reader(
                 lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True
             )
@@ -107,6 +116,8 @@ def _find_header(file: _File, table: Table) -> _File:
             for guess in _guesses(replace(file, separator=separator), table):
                 guesses.append(guess)
         except InputError as fault:
+            if fault.code == LINE_TOO_LONG:
+                raise
             faults.append(fault)
         if any(guess.names > 1 and guess.file.header_line == 1 for guess in guesses):
             break
@@ -139,7 +150,7 @@ def _guesses(file: _File, table: Table) -> Iterator[_Guess]:
     """Ever better headers. Only a wider row can show that one which names a column is a title."""
     best, widest = -1, 0
     for line, cells in islice(file.rows(), HEADER_SEARCH_ROWS):
-        names = len({column.name for column in table.match(cells).values()})
+        names = len({column.name for column in table.match(cells[:MAX_COLUMNS]).values()})
         filled = sum(bool(cell.strip()) for cell in cells)
         if filled and names > best and (best < 1 or filled > widest):
             spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
@@ -155,6 +166,7 @@ def _guesses(file: _File, table: Table) -> Iterator[_Guess]:
 def _reread(file: _File) -> _File:
     """The header, read in the dialect that it showed."""
     cells = next(cells for line, cells in file.rows() if line >= file.header_line)
+    refuse_too_wide(len(cells), file.path)
     header = tuple(cell.strip() for cell in cells)
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         problem = f"the header repeats {listing(repeated)}"

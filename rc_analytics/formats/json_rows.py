@@ -4,8 +4,10 @@ Python's `json` module says what a line means: it keeps `1.50` as written and na
 fault. DuckDB reads a chunk many times faster, and is used wherever it must give the same rows.
 """
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -14,15 +16,17 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.documents import MAX_DOCUMENT_BYTES, decode, parse_json
+from rc_analytics.documents import decode, parse_json, read_stream
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
 from rc_analytics.formats.chunks import (
+    MAX_COLUMNS,
     ChunkParser,
     chunk_parser,
     in_chunks,
     opened,
     read_blocks,
+    refuse_too_wide,
     starting_database,
 )
 from rc_analytics.formats.source import Source
@@ -44,6 +48,8 @@ _INEXACT = r"-?\d+[.eE]|-0\b|NaN"
 _RESPELLED = r"-?(\d+\.\d+0\b|\d+(\.\d+)?[eE]|\d+\.\d{16}|\d{16,}\.|0\.00000)"
 
 _decode_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
+_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_AS_LINES = bytes.maketrans(b"\r\n\0", b"  \n")  # none of them can stand inside a JSON string
 
 
 class _IrregularError(Exception):
@@ -53,42 +59,57 @@ class _IrregularError(Exception):
 def json_source(path: Path, table: Table) -> Source:
     with opened(path) as file:
         is_list = re.match(rb"(\xef\xbb\xbf)?\s*\[", file.read(1024))
+    starting_database()
     if is_list:
         batches = partial(_list_batches, path, table)
         return Source(str(path), batches, lambda row: f"{path}, row {row + 1}", path)
-    starting_database()
     return Source(str(path), partial(_line_batches, path, table), partial(_locate, path), path)
 
 
 def _list_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
     with opened(path) as file:
-        content = file.read(MAX_DOCUMENT_BYTES + 1)
-    if len(content) > MAX_DOCUMENT_BYTES:
-        problem = f"a JSON list is read whole, and this is over {MAX_DOCUMENT_BYTES >> 30} GiB"
-        raise InputError(path, problem, "write it as JSON Lines or Parquet")
-    rows = _parse(decode(content, path, fix=_SAVE_AS_UTF8), path)
-    for number, row in enumerate(rows, start=1):
-        _require_object(row, f"{path}, row {number}")
-    for start in range(0, len(rows), _BATCH_ROWS):
-        yield _frame(rows[start : start + _BATCH_ROWS], table)
+        content = read_stream(file, path, "write it as JSON Lines or Parquet")
+
+    def strictly() -> list[bytes]:
+        """Python's parser takes NaN, and names the place of a fault."""
+        rows = enumerate(_parse(decode(content, path, fix=_SAVE_AS_UTF8), path), start=1)
+        return [msgspec.json.encode(_require_object(row, f"{path}, row {n}")) for n, row in rows]
+
+    try:
+        rows: list[Any] = _decode_list(content.removeprefix(codecs.BOM_UTF8))
+    except (msgspec.DecodeError, RecursionError):
+        rows = strictly()
+
+    def read(start: int) -> pl.DataFrame:
+        lines = b"\0".join([*rows[start : start + _BATCH_ROWS], b""]).translate(_AS_LINES)
+        try:
+            return _chunk_rows([lines], path, table, parse)
+        except InputError:
+            strictly()
+            raise
+
+    with chunk_parser("read_json") as parse:
+        yield from in_parallel(read, range(0, len(rows), _BATCH_ROWS))
 
 
 def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
     def read(numbered: tuple[int, list[bytes]]) -> pl.DataFrame:
         number, chunk = numbered
         try:
-            return _regular_rows(chunk, table, parse)
-        except _IrregularError:
-            pass
-        try:
-            return _frame(_rows(chunk, path, first_line=1), table)
+            return _chunk_rows(chunk, path, table, parse)
         except InputError:  # now it is worth counting the lines before this chunk
             earlier = chain.from_iterable(islice(in_chunks(read_blocks(path)), number))
-            before = sum(block.count(b"\n") for block in earlier)
-            return _frame(_rows(chunk, path, first_line=before + 1), table)
+            _rows(chunk, path, first_line=sum(block.count(b"\n") for block in earlier) + 1)
+            raise
 
     with chunk_parser("read_json") as parse:
         yield from in_parallel(read, enumerate(in_chunks(read_blocks(path))))
+
+
+def _chunk_rows(chunk: list[bytes], path: Path, table: Table, parse: ChunkParser) -> pl.DataFrame:
+    with suppress(_IrregularError):
+        return _regular_rows(chunk, table, parse)
+    return _frame(_rows(chunk, path, first_line=1), table, path)
 
 
 def _lines(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[tuple[int, bytes]]:
@@ -124,8 +145,9 @@ def _require_object(row: object, place: str) -> dict[str, Any]:
     return row
 
 
-def _frame(rows: Sequence[dict[str, Any]], table: Table) -> pl.DataFrame:
+def _frame(rows: Sequence[dict[str, Any]], table: Table, path: Path) -> pl.DataFrame:
     keys = list({key: None for row in rows for key in row})
+    refuse_too_wide(len(keys), path)
     ours = table.match(keys)
     columns = {}
     for key in keys:
@@ -188,6 +210,8 @@ def _kinds(sample: list[bytes], table: Table) -> dict[str, _Kind]:
         examples = {key: value for row in rows for key, value in row.items()}
     except (ValueError, RecursionError, msgspec.DecodeError):
         raise _IrregularError from None
+    if len(examples) > MAX_COLUMNS:
+        raise _IrregularError
     kinds = {key: _TEXT if isinstance(value, str) else _ANY for key, value in examples.items()}
     ours = table.match(examples)
     return kinds | {key: _NUMBER if column.is_number else _TEXT for key, column in ours.items()}

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.formats.chunks import opened
+from rc_analytics.formats.chunks import bounded_lines, opened
 from rc_analytics.formats.columns import candidate_names, listed, protected
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
@@ -87,7 +87,7 @@ def _lines(path: Path, encoding: str | None) -> Generator[pl.Series, None, None]
         done = 0
         lines: list[str] = []
         try:
-            while lines := list(islice(text, _BATCH_LINES)):
+            while lines := list(islice(bounded_lines(text, path), _BATCH_LINES)):
                 "".join(lines).encode()  # which a marked spot does not survive
                 if not done:
                     lines[0] = lines[0].removeprefix("\ufeff")
