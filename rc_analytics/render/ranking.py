@@ -34,7 +34,7 @@ def ranking_table(standings: list[Standing]) -> Table:
     columns: dict[str, Callable[[Standing], str]] = {
         "quality": lambda s: figures.score(s.mean_quality),
         "95% interval": _interval,
-        "coverage": lambda s: f"{s.n_graded:,}/{s.n_items:,}",
+        "coverage": lambda s: f"{s.n_graded:,}/{s.n_items:,}" if s.n_items else figures.UNKNOWN,
     }
     for name in list(standings[0].metrics)[1:]:
         columns[name] = partial(_further_metric, name)
@@ -55,6 +55,11 @@ def ranking_table(standings: list[Standing]) -> Table:
         for s in standings
     ]
     return Table(["candidate", *columns, "flags"], rows, numeric=list(columns))
+
+
+def has_scores(standing: Standing) -> bool:
+    """Figures that came with no case evidence may state a mean and no counts."""
+    return standing.n_graded > 0 if standing.n_items else standing.mean_quality is not None
 
 
 def agreement_note(evidence: Evidence) -> Line | None:
@@ -127,7 +132,7 @@ def _flags(standing: Standing) -> list[str]:
     flags = {
         "WINNER": standing.is_winner,
         "incumbent": standing.is_incumbent,
-        "below bar" if standing.n_graded else "no scores": not standing.clears_bar,
+        "below bar" if has_scores(standing) else "no scores": not standing.clears_bar,
         figures.counted(standing.n_errors, "error"): standing.n_errors,
         f"{standing.ungraded_count:,} ungraded": standing.ungraded_count,
     }

@@ -51,8 +51,8 @@ AGGREGATES = {
     "quality_metric": "exact_match",
     "step": {"incumbent_candidate_id": "a"},
     "candidates": [
-        {"id": "a", "mean_quality": 0.5, "n_scored": 10},
-        {"id": "b", "mean_quality": 0.7, "n_scored": 10},
+        {"id": "a", "mean_quality": 0.5},
+        {"id": "b", "mean_quality": 0.7},
     ],
 }
 
@@ -132,6 +132,7 @@ def items_on(response):
             "b is the winner, on figures with no case evidence",
             id="aggregates-say-so-in-the-headline",
         ),
+        pytest.param("/runs/{aggregates}", "on an unstated number of", id="unknown-is-not-zero"),
         pytest.param("/runs/{repeated}", "unstable (1)", id="a-report-counts-unstable-cases"),
         pytest.param(
             "/runs/{repeated}/receipts?only=unstable",

@@ -19,6 +19,7 @@ from rc_analytics.evidence.session import session
 from rc_analytics.files import PathLike
 from rc_analytics.gate.check import check
 from rc_analytics.gate.decision import Decision
+from rc_analytics.render import figures
 
 MAX_CASES = 300
 """Of each kind: regressed, excluded and fixed."""
@@ -72,6 +73,10 @@ class Field:
         frames = {"typical": pl.DataFrame(points, schema, orient="row")}
         with session({"scores": view, "receipts": view}, frames=frames) as database:
             return set(database.frame("cost", {}).filter("on_frontier")["candidate_id"])
+
+
+def counted_cases(count: int) -> str:
+    return figures.counted(count, "case") if count else "an unstated number of cases"
 
 
 def labels_of(standings: Sequence[Standing]) -> dict[str, str]:

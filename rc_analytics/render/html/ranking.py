@@ -8,9 +8,9 @@ from rc_analytics.render import figures
 from rc_analytics.render.charts import Estimate, Offer, Tone, cost_chart, interval_chart
 from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim, pieces
 from rc_analytics.render.html.blocks import MAX_ROWS, Figure, Gallery, PageBlock, left_out
-from rc_analytics.render.html.findings import Field
+from rc_analytics.render.html.findings import Field, counted_cases
 from rc_analytics.render.lines import agreement_note, flaw_note
-from rc_analytics.render.ranking import ranking_table, standing_notes
+from rc_analytics.render.ranking import has_scores, ranking_table, standing_notes
 from rc_analytics.render.stability import stability_report
 
 PER_ANSWERS = 1_000
@@ -31,7 +31,7 @@ def ranking_blocks(
     bar = f", against a bar of {figures.plain(field.quality_bar)}" if field.quality_bar else ""
     objective = field.measure if field.objective == "quality" else field.objective
     terms: Line = [
-        f"{figures.counted(standings[0].n_items, 'case')}, scored from 0 to 1 with ",
+        f"{counted_cases(standings[0].n_items).capitalize()}, scored from 0 to 1 with ",
         Verbatim(field.metric),
         f" and ranked by {objective}{bar}.",
     ]
@@ -88,7 +88,7 @@ def _notes(field: Field) -> Iterator[Line]:
 
 
 def _estimate(standing: Standing, focus: tuple[str, ...]) -> Estimate:
-    if not standing.n_graded:
+    if not has_scores(standing):
         return Estimate(standing.candidate_id, note="no scores")
     tone: Tone = "focus" if standing.candidate_id in focus[:1] else "plain"
     note = figures.score(standing.mean_quality)
@@ -97,9 +97,11 @@ def _estimate(standing: Standing, focus: tuple[str, ...]) -> Estimate:
 
 def _intervals(field: Field, focus: tuple[str, ...]) -> Iterator[Figure]:
     shown = _leading(field.standings, _MAX_INTERVALS, focus)
-    if not any(standing.n_graded for standing in shown):
+    if not any(map(has_scores, shown)):
         return
     caption = "Each mean, with the 95% interval in which the true one likely lies."
+    if not any(standing.interval for standing in shown):
+        caption = "Each mean. No interval was stated."
     if field.quality_bar:
         caption += " The dashed line is the bar."
     if len(shown) < len(field.standings):
@@ -113,7 +115,7 @@ def _costs(field: Field, focus: tuple[str, ...]) -> Iterator[Figure]:
     def order(standing: Standing) -> tuple[bool, bool]:
         return standing.candidate_id not in focus, standing.candidate_id not in field.frontier
 
-    costs = {s.candidate_id: s.cost_per_answer_usd for s in field.standings if s.n_graded}
+    costs = {s.candidate_id: s.cost_per_answer_usd for s in field.standings if has_scores(s)}
     if sum(cost is not None for cost in costs.values()) < 2:
         return
     offers = [

@@ -163,9 +163,9 @@ def _text(value: object) -> str:
 
 
 def _reply(row: Row) -> dict[str, str | None]:
-    if row["error"] is None:
+    if row["error"] is None and (row["output"] or not _checks(row)):  # a harness need keep none
         return {"Output": row["output"]}
-    return ({"Output": row["output"]} if row["output"] else {}) | {"Error": row["error"]}
+    return {name.capitalize(): row[name] for name in ("output", "error") if row[name]}
 
 
 def _pass(row: Row) -> str:

@@ -11,10 +11,11 @@ from rc_analytics.render.charts import Tone
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim
 from rc_analytics.render.html.addresses import RunPages
 from rc_analytics.render.html.blocks import Link, PageBlock, Section, Summary, Tile
-from rc_analytics.render.html.findings import Field, labels_of
+from rc_analytics.render.html.findings import Field, counted_cases, labels_of
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions, ranking_blocks
 from rc_analytics.render.html.summary import interval_note, price, verdict_alone
 from rc_analytics.render.lines import Pieces
+from rc_analytics.render.ranking import has_scores
 from rc_analytics.render.sharing import NO_CASES
 
 _NAME_LENGTH = 60
@@ -35,11 +36,12 @@ def run_card(run: RunRecord, *, is_baseline: bool) -> RunCard:
         "no case evidence": not run.has_cases,
         "not fit to publish": bool(run.caveats),
     }
-    outcome: Line = ["WINNER", " ", _name(first)] if first.is_winner else _no_winner(field)
+    winner = Verbatim(first.label, _NAME_LENGTH)
+    outcome: Line = ["WINNER", " ", winner] if first.is_winner else _no_winner(field)
     tiles = [
         Tile(field.measure.capitalize(), figures.score(first.mean_quality), ""),
         Tile(f"Per {PER_ANSWERS:,} answers", price(first), ""),
-        Tile("Cases", f"{run.n_items:,}", ""),
+        Tile("Cases", f"{run.n_items:,}" if run.n_items else figures.UNKNOWN, ""),
     ]
     return RunCard(
         RunPages(run),
@@ -89,7 +91,7 @@ def _rival(run: RunRecord, own: Standing) -> Standing | None:
 
 
 def _no_winner(field: Field) -> str:
-    if not any(standing.n_graded for standing in field.standings):
+    if not any(map(has_scores, field.standings)):
         return "No candidate has a score"
     return f"No candidate clears the bar of {figures.plain(field.quality_bar)}"
 
@@ -125,18 +127,19 @@ def _summary(pages: RunPages, field: Field) -> Summary:
 def _sentences(pages: RunPages, field: Field) -> Iterator[Line]:
     run, first = pages.run, _leader(pages.run)
     others = [standing for standing in run.ranking if standing is not first]
-    cases = figures.counted(run.n_items, "case")
+    cases = counted_cases(run.n_items)
     if not others:
         label = field.labels.get(first.candidate_id)
         subject = Verbatim(label, _NAME_LENGTH) if label else "It"
-        yield [subject, f" has a score on {first.n_graded:,} of {cases}."]
+        share = f"{first.n_graded:,} of " if run.n_items else ""
+        yield [subject, f" has a score on {share}{cases}."]
     elif first.is_winner and run.quality_bar:
         clearing = sum(standing.clears_bar for standing in run.ranking)
         yield (
             f"On {cases}, {clearing:,} of {len(run.ranking):,} candidates cleared the bar of"
             f" {figures.plain(run.quality_bar)}."
         )
-    elif first.n_graded:
+    elif has_scores(first):
         place = "ranks first" if first.is_winner else "comes closest"
         yield [_name(first), f" {place} of {len(run.ranking):,} candidates, on {cases}."]
     if not run.has_cases:

@@ -15,6 +15,7 @@ from rc_analytics.render.html.blocks import TONES, Summary, Tile
 from rc_analytics.render.html.findings import Field, Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
 from rc_analytics.render.lines import Pieces, explained, with_code
+from rc_analytics.render.ranking import has_scores
 from rc_analytics.render.reasons import REASONS
 
 _NAME_LENGTH = 60
@@ -85,7 +86,7 @@ def verdict_alone(own: Standing, field: Field) -> tuple[Tone, Pieces]:
     name = _name(own)
     if field.flaws:
         return "unsure", ["The evidence for ", name, " cannot be trusted"]
-    if not own.n_graded:
+    if not has_scores(own):
         return "unsure", [name, " has no scores"]
     score: Pieces = [name, f" scores {figures.score(own.mean_quality)}"]
     if field.measure == "agreement":

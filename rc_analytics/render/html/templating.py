@@ -25,6 +25,11 @@ def fragment(blocks: Sequence[PageBlock]) -> str:
     return render("fragment.html", parts=blocks)
 
 
+def compile_templates() -> None:
+    for name in _environment().list_templates(["html"]):
+        _environment().get_template(name)
+
+
 def asset(name: str) -> str:
     """A style sheet or a script."""
     return _LOADER.get_source(_environment(), name)[0]

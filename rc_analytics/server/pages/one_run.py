@@ -182,6 +182,7 @@ def _surroundings(store: Store, run: RunRecord) -> dict[str, Any]:
         other
         for other in store.runs(run.experiment_id)
         if run.has_cases and other.has_cases and other.run_id != run.run_id
+        if run.experiment_id or other.metric == run.metric
     ]
     others.sort(key=lambda other: other.run_id != baseline)
 

@@ -4,12 +4,14 @@ from functools import cache
 from hashlib import sha256
 from typing import Annotated, Any
 
+import polars as pl
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from rc_analytics.render.charts import Estimate, interval_chart
+from rc_analytics.evidence.session import session
+from rc_analytics.render.charts import Estimate, Offer, cost_chart, interval_chart
 from rc_analytics.render.html.addresses import address
-from rc_analytics.render.html.templating import asset, render
+from rc_analytics.render.html.templating import asset, compile_templates, render
 from rc_analytics.render.lines import with_code
 from rc_analytics.server.access import presented_token
 
@@ -46,8 +48,13 @@ def error_page(request: Request, status: int, message: str) -> Response:
 
 
 def warm_up() -> None:
-    """The chart engine takes half a second to start, which no reader should wait for."""
-    interval_chart([Estimate("", 0)], "")
+    """Start the chart engine and DuckDB, and compile the templates, so that no reader waits."""
+    estimate = Estimate("", 0.5, (0, 1))
+    interval_chart([estimate], "", 0)
+    cost_chart([Offer(estimate, 1, True)], "", "")
+    with session({}, frames={"warm": pl.DataFrame({"up": [0]})}) as database:
+        database.frame("from warm", {})
+    compile_templates()
 
 
 @router.get("/static/{name}")
