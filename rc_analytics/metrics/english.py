@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from rc_analytics.metrics.processes import in_chunks
-from rc_analytics.metrics.tokens import one_space_apart, replaced
+from rc_analytics.metrics.tokens import replaced
 
 _UNUSUAL = r"[^\t\n\r -~¢£€°\u00C0-\u012F\u0131-\u017F\u2010-\u2027]"
 _ASIDES = (r"[<\[][^>\]]*[>\]]", r"\([^)]+\)")
@@ -68,8 +68,8 @@ def _in_figures(texts: pl.Series) -> pl.Series:
 
     def read(pieces: pl.Series) -> pl.Series:
         runs = pieces.filter(pieces.str.starts_with("\t")).unique()
-        figures = [numbers(f"x {run}").removeprefix("x") + " " for run in runs]
-        return pieces.replace(runs, pl.Series(figures, dtype=pl.String))
+        figures = [numbers(f"x {run}").removeprefix("x") for run in runs]
+        return pieces.replace(runs, _padded(pl.Series(figures, dtype=pl.String)))
 
     texts = texts.str.replace(r"^(\s*\band\s+a\s+half\b)+", "")  # dropped, where no word leads
     pieces = _padded(texts).str.replace_all(f"(?: +(?:{word}) )+", "\n\t${0}\n").str.split("\n")
@@ -78,14 +78,14 @@ def _in_figures(texts: pl.Series) -> pl.Series:
 
 
 def _respelled(texts: pl.Series) -> pl.Series:
-    """American spellings, and no sign of an amount that stands beside no digit."""
+    """Padded words in American spelling, with no sign of an amount that stands beside no digit."""
     spellings = {
         f" {old} ": f" {new} "
         for old, new in _library().standardize_spellings.mapping.items()
         if " " not in old
     }
-    words = pl.select(one_space_apart(pl.lit(_padded(texts).str.replace_many(spellings))))
-    bare = words.to_series().str.replace_all("[.$¢€£]([^0-9])", " ${1}")
+    words = texts.str.replace_many(spellings).str.strip_chars()
+    bare = words.str.replace_all("[.$¢€£]([^0-9])", " ${1}")
     return bare.str.replace_all("([^0-9])%", "${1} ")
 
 

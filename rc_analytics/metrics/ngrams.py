@@ -9,6 +9,10 @@ from rc_analytics.metrics.tokens import Words
 
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
 
+# Once glibc has freed a block this large, it keeps the pages of smaller ones. Otherwise every
+# temporary array here is mapped afresh, which takes longer than the counting.
+np.empty(16 << 20, np.uint8)
+
 
 def shared_ngrams(outputs: Words, references: Words, owners: Any, orders: int) -> Iterator[Any]:
     """For n from 1, each output's n-grams that a reference has, as often as any one has them.
@@ -25,24 +29,32 @@ def shared_ngrams(outputs: Words, references: Words, owners: Any, orders: int) -
 
     lengths = np.concatenate([outputs.counts, references.counts]).astype(np.int64)
     symbols = np.concatenate([outputs.hashes, references.hashes]).astype(np.uint64)
-    remaining = lengths.cumsum().repeat(lengths) - np.arange(len(symbols))
-    labels, hashes = labels.repeat(lengths), np.zeros_like(symbols)
+    ends, labels = lengths.cumsum(), labels.repeat(lengths)
+    bounds = np.arange(len(rows) + 1, dtype=np.uint64) << np.uint64(64 - row_bits)
+    hashes = np.zeros_like(symbols)
     for n in range(orders):
-        hashes = (hashes[: len(symbols[n:])] + symbols[n:]) * _SCATTER
-        keys = hashes >> (row_bits + place_bits) << place_bits | labels[: len(hashes)]
-        found, times = _clipped(np.sort(keys[remaining[: len(keys)] > n]), last_place)
-        yield np.bincount((found >> (64 - row_bits)).astype(int), times, len(rows)).astype(int)
+        if n:  # what would run past the end of its text sorts last, beyond every row
+            labels[(ends - n)[lengths >= n]] = ~np.uint64(0)
+        hashes = hashes[: len(symbols[n:])]
+        hashes += symbols[n:]
+        hashes *= _SCATTER
+        keys = hashes >> (row_bits + place_bits)
+        keys <<= place_bits
+        keys |= labels[: len(keys)]
+        keys.sort()
+        yield _clipped(keys, last_place, bounds)
 
 
-def _clipped(keys: Any, last_place: int) -> tuple[Any, Any]:
-    """The distinct keys of the outputs, and how often each counts."""
+def _clipped(keys: Any, last_place: int, bounds: Any) -> Any:
+    """Between each two bounds, how many of the output's keys a reference can match."""
     is_edge = np.ones(len(keys) + 1, dtype=bool)
     np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
     edges = np.flatnonzero(is_edge)
     distinct, times = keys[edges[:-1]], np.diff(edges)
-    most, span = np.zeros_like(times), 1 << last_place.bit_length()
+    of_output = distinct & ~np.uint64((1 << last_place.bit_length()) - 1)
+    most = np.zeros_like(times)
     for step in range(1, last_place + 1):  # the references' keys follow the output's
-        is_same = (distinct[:-step] ^ distinct[step:]) < span
-        np.maximum(most[:-step], times[step:] * is_same, out=most[:-step])
-    own = np.flatnonzero(distinct & (span - 1) == 0)
-    return distinct[own], np.minimum(times, most)[own]
+        is_shared = distinct[:-step] == of_output[step:]
+        np.maximum(most[:-step], times[step:] * is_shared, out=most[:-step])
+    running = np.concatenate([[0], np.minimum(times, most).cumsum()])
+    return np.diff(running[np.searchsorted(distinct, bounds)])

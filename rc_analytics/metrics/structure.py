@@ -1,6 +1,7 @@
 """Metrics over JSON of any shape."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -16,6 +17,9 @@ from rc_analytics.metrics.metric import (
 )
 from rc_analytics.metrics.objects import repeats_a_key
 
+_Parsed = tuple[Any, int | None]
+
+_NESTED = frozenset([dict, list])
 _decode = msgspec.json.Decoder().decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _ABSENT = object()
@@ -46,9 +50,13 @@ def json_leaf_f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     reason = why_ungraded(got, wanted, MALFORMED_OUTPUT)
 
     def grade(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
-        rows = list(map(_leaf_counts, outputs.to_list(), references.to_list()))
+        order = (
+            references.hash().arg_sort()
+        )  # so that a reference is parsed once for its candidates
+        expected = map(lru_cache(1)(_parsed), references[order].to_list())
+        rows = map(_leaf_counts, map(_parsed, outputs[order].to_list()), expected)
         schema = dict.fromkeys(["shared", "got", "wanted"], pl.Int64)
-        counts = pl.DataFrame(rows, schema, orient="row")
+        counts = pl.DataFrame(list(zip(*rows, strict=True)), schema, orient="col")[order.arg_sort()]
         return counts.select(score=2 * shared / (got + wanted), reason=reason)
 
     return batched(grade, output, reference, reason=pl.String)
@@ -67,19 +75,16 @@ def _passes(output: pl.Expr, test: Callable[[str], bool]) -> pl.Expr:
     return batched(grade, output)
 
 
-def _leaf_counts(output: str, reference: str) -> tuple[int, int | None, int | None]:
-    wanted, wanted_leaves = _parsed(reference)
-    if output == reference:
-        return wanted_leaves or 0, wanted_leaves, wanted_leaves
-    got, got_leaves = _parsed(output)
+def _leaf_counts(output: _Parsed, reference: _Parsed) -> tuple[int, int | None, int | None]:
+    (got, got_leaves), (wanted, wanted_leaves) = output, reference
     return _shared(got, wanted) if got_leaves and wanted_leaves else 0, got_leaves, wanted_leaves
 
 
-def _parsed(text: str) -> tuple[Any, int | None]:
+def _parsed(text: str) -> _Parsed:
     """An object or list, and how many leaves it has. Neither, for other text or a repeated key."""
     try:
         value = _decode(text)
-        if type(value) in (dict, list) and not repeats_a_key(text, value):
+        if type(value) in _NESTED and not repeats_a_key(text, value):
             return value, _leaves(value)
     except (msgspec.DecodeError, RecursionError):
         pass
@@ -89,13 +94,19 @@ def _parsed(text: str) -> tuple[Any, int | None]:
 def _leaves(value: Any) -> int:
     """An empty object or list is a leaf too."""
     members = value.values() if type(value) is dict else value
-    return sum([_leaves(one) if type(one) in (dict, list) else 1 for one in members]) or 1
+    if _NESTED.isdisjoint(map(type, members)):
+        return len(members) or 1
+    return sum([_leaves(one) if type(one) in _NESTED else 1 for one in members])
 
 
 def _shared(got: Any, wanted: Any) -> int:
     kind = type(wanted)
     if kind is type(got) is dict and wanted:
-        return sum([_shared(got.get(key, _ABSENT), value) for key, value in wanted.items()])
+        shared = 0
+        for key, value in wanted.items():
+            own = got.get(key, _ABSENT)
+            shared += own == value if type(value) is str else _shared(own, value)
+        return shared
     if kind is type(got) is list and wanted:
         return sum(map(_shared, got, wanted))
     return int(got == wanted and (kind is bool) is (type(got) is bool))

@@ -54,7 +54,7 @@ class Words(NamedTuple):
         """From texts whose words stand between white space."""
         import numpy as np
 
-        pieces = texts.str.replace_all(r"[^\S ]", " ").str.split(" ")
+        pieces = replaced(texts, {r"[^\S ]": " "}).str.split(" ")
         every = pieces.explode()
         is_word = (every != "").to_numpy()
         sizes = pieces.list.len().to_numpy().astype(np.int64)

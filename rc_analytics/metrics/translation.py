@@ -108,7 +108,7 @@ def _owners(listed: pl.Series) -> pl.Series:
 
 
 def _words(texts: pl.Series) -> Words:
-    return Words.of(texts.str.replace_all(r"[\x1c-\x1f]", " "))
+    return Words.of(replaced(texts, {r"[\x1c-\x1f]": " "}))
 
 
 def _tokenized(texts: pl.Series, tokenizers: pl.Series, lowercase: bool) -> pl.Series:

@@ -1,7 +1,6 @@
 import compileall
 import os
 import platform
-import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -31,7 +30,7 @@ FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 @click.option("--evidently", type=PYTHON, help="A Python that has Evidently.")
 @click.option("--pydantic-evals", type=PYTHON, help="A Python that has pydantic-evals.")
 @click.option("--clock", type=click.Choice(["wall", "cpu"]), default="wall", help="What to report.")
-def main(suites, rounds, clock, only, **options):
+def main(suites, rounds, clock, **options):
     """Time rca beside other programs, as whole processes, and print Markdown tables."""
     compileall.compile_dir(Path(rc_analytics.__file__).parent, quiet=1)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "rapidfuzz"))
@@ -39,11 +38,11 @@ def main(suites, rounds, clock, only, **options):
         f"Median {clock} time of {rounds} rounds, on {os.cpu_count()} {platform.machine()} cores, "
         f"with Python {platform.python_version()}, {libraries}."
     )
-    ratios = {}
+    bench, ratios = Bench(**options), {}
     for name in SUITES if "all" in suites else suites or DEFAULT:
         click.echo(f"\n### {name}\n\n{SUITES[name].__doc__}\n")
         try:
-            cases = [case for case in SUITES[name](Bench(**options)) if re.search(only, case.title)]
+            cases = [case for case in SUITES[name](bench) if bench.wants(case.title)]
             runs = race(cases, rounds)
         except BenchmarkError as error:
             raise click.ClickException(str(error)) from error

@@ -1,6 +1,7 @@
 """What a suite is given: the sizes, and the programs over a workload."""
 
 import json
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,12 +30,17 @@ class Bench:
     cache: Path
     scale: float = 1
     size: str = "usual"
+    only: str = ""
     redcrown: Path | None = None
     evidently: str | None = None
     pydantic_evals: str | None = None
 
     def scaled(self, items):
         return max(int(round(SIZES[self.size](items) * self.scale, -1)), FEWEST_ITEMS)
+
+    def wants(self, title):
+        """A suite asks this first where a case has large files of its own."""
+        return re.search(self.only, title)
 
     def workload(self, task, times=1, **variant):
         return Workload(task, self.scaled(ITEMS[task] * times), **variant)
@@ -58,8 +64,7 @@ class Bench:
             workload, f"floor_{'messy' if workload.messy else METRICS[workload.task]}"
         )
 
-    def scoring(self, workload, note=""):
-        title = f"{workload.task}, {workload.items * workload.candidates:,} outputs{note}"
+    def scoring(self, workload, title):
         return Case(title, self.score(workload), {"floor": self.floor(workload)})
 
 

@@ -1,6 +1,6 @@
-"""`rca eval` against a loopback server. Run as a script, this is that server.
+"""`rca eval` and `rca rejudge` against a loopback server. Run as a script, this is that server.
 
-It shares the cores with what it measures, so it parses no more of a request than its length.
+It shares the cores with what it measures, so it parses no more of a request than it must.
 """
 
 import asyncio
@@ -13,38 +13,51 @@ from pathlib import Path
 
 CALLS, CONCURRENCY, DELAY = 20_000, 32, 0.05
 
-_BODY = json.dumps(
-    {
-        "choices": [
-            {"message": {"role": "assistant", "content": "billing"}, "finish_reason": "stop"}
-        ],
-        "usage": {"prompt_tokens": 30, "completion_tokens": 2, "total_tokens": 32},
-    }
-).encode()
+_USAGE = {"prompt_tokens": 30, "completion_tokens": 2, "total_tokens": 32}
+_LABEL, _VERDICT = (
+    json.dumps(
+        {
+            "choices": [
+                {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            ],
+            "usage": _USAGE,
+        }
+    ).encode()
+    for text in ("billing", '{"reason": "Right.", "pass": true}')
+)
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 
 
 def calls(bench):
-    """`rca eval` at concurrency 32, with replies after 50 ms, against the waiting alone."""
+    """Calls at concurrency 32, with replies after 50 ms, against the waiting alone."""
     from tests.benchmarks.racing import Case, Program
 
     command = [sys.executable, "-P", __file__]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(server.communicate)  # it serves until its input ends
     address = f"OPENAI_BASE_URL=http://127.0.0.1:{server.stdout.readline().strip()}/v1"
-    for count in dict.fromkeys(map(bench.scaled, (CALLS, CALLS // 10))):
+    afresh = ("sh", "-c", 'rm -rf .rca judged && exec env "$@"', "sh")  # or it would resume
+    rca = (*afresh, address, "OPENAI_API_KEY=unused", sys.executable, "-m", "rc_analytics")
+
+    def case(count, quality, *arguments):
+        options = (f"--concurrency={CONCURRENCY}", "--format=json")
         folder = _workload(bench.cache / f"calls-{count}", count)
-        rca = ("env", address, "OPENAI_API_KEY=unused", "RCA_HOME=store", sys.executable, "-m")
-        rca += ("rc_analytics", "eval", "experiment.json", f"--concurrency={CONCURRENCY}")
-        ours = Program(folder, (*rca, "--no-resume", "--format=json"), _figures)
         sleep = (sys.executable, "-c", f"import time; time.sleep({count * DELAY / CONCURRENCY})")
-        ideal = Program(folder, sleep, lambda _, count=count: {"made": count, "quality": 0.5})
-        yield Case(f"{count:,} calls", ours, {"ideal": ideal})
+        ideal = Program(folder, sleep, lambda _: {"made": count, "quality": quality})
+        ours = Program(folder, (*rca, *arguments, *options), _figures)
+        return Case(f"`{arguments[0]}`, {count:,} calls", ours, {"ideal": ideal})
+
+    counts = list(dict.fromkeys(map(bench.scaled, (CALLS, CALLS // 10))))
+    for count in counts:
+        yield case(count, 0.5, "eval", "experiment.json", "--evidence=run")
+    judge = ("--judge=openai:gpt-4o-mini", "--rubric=The team is right.", "--out=judged")
+    yield case(counts[-1], 1, "rejudge", "run", *judge)
 
 
 def _figures(printed):
     result = json.loads(printed)
-    return {"made": result["calls"]["made"], "quality": result["candidates"][0]["mean_quality"]}
+    made = {"made": result["calls"]["made"]} if "calls" in result else {}
+    return made | {"quality": result["candidates"][0]["mean_quality"]}
 
 
 def _workload(folder: Path, count):
@@ -69,7 +82,8 @@ class _Connection(asyncio.Protocol):
         head, blank, body = self.received.partition(b"\r\n\r\n")
         if blank and len(body) >= int(re.search(rb"(?i)content-length: *(\d+)", head)[1]):
             self.received = b""
-            reply = _HEAD % len(_BODY) + _BODY
+            content = _VERDICT if b"verdict" in body else _LABEL
+            reply = _HEAD % len(content) + content
             asyncio.get_running_loop().call_later(DELAY, self.transport.write, reply)
 
 

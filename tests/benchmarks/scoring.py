@@ -17,7 +17,9 @@ SAMPLES = 100_000
 def score(bench):
     """`rca score`, which validates and writes evidence, against a floor and a plain loop."""
     for workload in map(bench.workload, MAIN_TASKS):
-        case = bench.scoring(workload)
+        if not bench.wants(str(workload)):
+            continue
+        case = bench.scoring(workload, str(workload))
         loop = {"loop": bench.script(workload, f"loop_{workload.task}")}
         yield case if bench.size == "large" else replace(case, rivals=case.rivals | loop)
 
@@ -37,21 +39,24 @@ VARIANTS = (
 def variants(bench):
     """`rca score` on less convenient data."""
     for note, task, times, variant in VARIANTS:
-        yield bench.scoring(bench.workload(task, times, **variant), f", {note}")
+        workload = bench.workload(task, times, **variant)
+        if bench.wants(title := f"{workload}, {note}"):
+            yield bench.scoring(workload, title)
 
 
 def formats(bench):
     """`rca score` on each form of input, against a floor that reads the same files."""
     for name, form in FORMS.items():
         workload = bench.workload("classify", form.share, form=name)
-        yield replace(bench.scoring(workload), title=f"{name}, {workload.items * 2:,} outputs")
+        if bench.wants(str(workload)):
+            yield bench.scoring(workload, str(workload))
 
 
 def api(bench):
     """`rc.score` from Python, with the summary. Frames are first read from Parquet, by both."""
     for workload in map(bench.workload, MAIN_TASKS):
         ours = bench.script(workload, "api_paths", METRICS[workload.task])
-        yield replace(bench.scoring(workload), ours=ours)
+        yield Case(str(workload), ours, {"floor": bench.floor(workload)})
     workload = bench.workload("classify", form="Parquet")
     for library in ("polars", "pandas", "pyarrow", "duckdb"):
         ours, floor = (bench.script(workload, n, library) for n in ("api_frames", "floor_frames"))

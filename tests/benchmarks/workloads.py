@@ -46,6 +46,9 @@ class Workload:
     """One of `FORMS`, in place of items.csv and outputs.jsonl."""
     seed: int = 1
 
+    def __str__(self):
+        return f"{self.form or self.task}, {self.items * self.candidates:,} outputs"
+
     def written(self, cache: Path) -> Path:
         """The folder that holds this workload's files."""
         script = Path(__file__).with_name(_SCRIPTS.get(self.task, "generate.py"))
