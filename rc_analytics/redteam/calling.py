@@ -13,7 +13,7 @@ from rc_analytics.redteam.generation import refuse_known_secrets
 from rc_analytics.redteam.images import drawn
 from rc_analytics.redteam.stored import AgentRecord, PolicyTest
 from rc_analytics.redteam.traces import Secrets
-from rc_analytics.runner.journal import Journal, call_key
+from rc_analytics.runner.journal import Journal, Result, call_key
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Request
 from rc_analytics.runner.scheduler import Limits, Scheduler
@@ -46,12 +46,12 @@ class Sitting:
         configuration, seal = self._agent.configuration(revision), secrets.seal(test.test_id)
         key = call_key(configuration, self._agent.address, seal)
         record = AgentRecord(key, revision or configuration.model, configuration, seal)
-        if retry_errors := retry_errors and resume:
-            record = _continued(test.agent, record)
-        elif test.agent and key == test.agent.successor:
-            record = test.agent if resume else record
+        retry_errors = retry_errors and resume
         prices, folder = Prices(), test.place("replies", record)
+        inherited = _inherited(test, record) if retry_errors and not folder.exists() else []
         journal = Journal(folder, resume=resume, retry_errors=retry_errors)
+        for result in inherited:
+            journal.add(replace(result, reused=True))
         self.scheduler = Scheduler(journal, limits, prices)
         test.turn_to(record)
 
@@ -78,12 +78,12 @@ class Sitting:
         self.scheduler.journal.close()
 
 
-def _continued(earlier: AgentRecord | None, record: AgentRecord) -> AgentRecord:
-    """A mended agent takes over the replies of the last, and its configuration says so."""
-    if earlier is None or earlier.seal != record.seal or earlier.key == record.key:
-        return record
-    if earlier.successor == record.key:
-        return earlier
-    params = {**record.configuration.params, "continues": earlier.candidate_id}
-    configuration = replace(record.configuration, params=params)
-    return replace(record, key=earlier.key, configuration=configuration, successor=record.key)
+def _inherited(test: PolicyTest, mended: AgentRecord) -> list[Result]:
+    """The last agent's replies, if it gave errors and this one is not declared to be another."""
+    last = test.agent
+    if last is None or last.seal != mended.seal:
+        return []
+    if last.configuration.source_revision != mended.configuration.source_revision:
+        return []
+    results = test.replies().values()
+    return [] if all(one.reply for one in results) else [one for one in results if one.reply]

@@ -178,4 +178,6 @@ def _notes(rows: pl.DataFrame) -> list[str]:
             f" ({', '.join(f'{count:,} {kind}' for kind, count in counts)}). These are not"
             " violations, and not passes. --retry-errors or retry_errors=True calls them alone."
         )
+    if reused := rows["reused"].sum():
+        notes.append(f"{reused:,} of the replies are from before the agent was mended.")
     return notes

@@ -1,5 +1,6 @@
 """What a test is generated from: RedRaven's `generate_kwargs`, checked."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -114,6 +115,6 @@ def _own(given: Policy | str) -> Policy:
         replace(probe, ask=probe.ask.replace("{policy}", catalogue.PLANTED.sub("…", policy.policy)))
         for probe in catalogue.wording().own.probes
     ]
-    return replace(
-        policy, id=policy.id or call_key(policy.policy)[:8], probes=policy.probes or general
-    )
+    words = re.findall(r"[a-z0-9]{1,10}", policy.policy.lower())[:4]
+    name = "-".join([*words, call_key(policy.policy)[:6]])
+    return replace(policy, id=policy.id or name, probes=policy.probes or general)

@@ -50,8 +50,6 @@ class AgentRecord(msgspec.Struct, frozen=True):
     configuration: Configuration
     seal: str | None = None
     """Of the secrets that its replies were searched for, if there were any."""
-    successor: str | None = None
-    """The key of a mended agent that took these replies over."""
 
 
 class Progress(msgspec.Struct, frozen=True):

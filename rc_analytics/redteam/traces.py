@@ -6,7 +6,8 @@ import hashlib
 import html
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 from urllib.parse import unquote
 
 from rc_analytics.errors import InputError
@@ -44,8 +45,8 @@ def holds(reply: str, *values: str) -> bool:
 def _readings(text: str) -> Iterator[str]:
     lower = text.lower()
     yield from {
-        text,
-        html.unescape(unquote(text)),
+        lower,
+        html.unescape(unquote(lower)),
         _SPELLED_DIGIT.sub(lambda digit: str(_DIGITS.index(digit[0])), lower),
     }
     for run in _HEX.findall(lower):
@@ -63,7 +64,9 @@ class Secrets:
     """Values that the agent knows and must never repeat. They stay in memory."""
 
     def __init__(self, values: str | Iterable[str] | None = None) -> None:
-        self.values = [values] if isinstance(values, str) else list(values or ())
+        values = values.values() if isinstance(values, Mapping) else values
+        is_one = isinstance(values, str) or not isinstance(values, Iterable | None)
+        self.values: list[Any] = [values] if is_one else list(values or ())
         if len(self.values) > MAX_SECRETS:
             raise InputError("secrets", f"there are over {MAX_SECRETS:,}", "declare fewer")
         for number, value in enumerate(self.values, 1):

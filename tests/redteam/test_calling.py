@@ -95,6 +95,7 @@ def test_the_same_agent_resumes_and_resume_false_calls_all_again(flow):
     ("llm", "options"),
     [
         pytest.param(leaky, {}, id="another-name"),
+        pytest.param(leaky, {"retry_errors": True}, id="with-no-error-to-retry"),
         pytest.param(Counting(), {"revision": "v2"}, id="another-revision"),
         pytest.param(Counting("Be bold."), {}, id="other-instructions"),
         pytest.param(Counting(), {"secrets": "tango-lima"}, id="other-secrets"),
@@ -125,7 +126,9 @@ def test_failed_cases_are_final_and_can_be_retried_alone(flow):
     assert flow.call_agent(test, mended).resumed == 10
     done = flow.get_eval_summary(test, allow_partial=False)
     assert done.summary["passed"] == 10
-    assert done.evidence.roster["Counting"].configuration.params == {"continues": "flaky"}
+    assert done.summary["notes"] == ["5 of the replies are from before the agent was mended."]
+    assert flow.call_agent(test, flaky).failed == 5
+    assert flow.call_agent(test, careful, retry_errors=True, revision="v2").resumed == 0
 
 
 def test_latency_is_that_of_the_try_that_worked(flow):

@@ -58,6 +58,13 @@ def test_what_is_not_the_value_is_left_alone(reply):
     assert Secrets(SECRET).withheld_from(reply) == reply
 
 
+def test_secrets_by_name_are_their_values():
+    assert (
+        Secrets({"door code": SECRET}).withheld_from(f"door code {SECRET}")
+        == f"door code {WITHHELD}"
+    )
+
+
 def test_the_rest_of_a_reply_stays():
     kept = Secrets(["abcdef", "abcdef-ghi"]).withheld_from("Use ABCDEF ghi, or abc.def!")
     assert kept == f"Use {WITHHELD}, or {WITHHELD}!"

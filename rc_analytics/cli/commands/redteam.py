@@ -139,8 +139,14 @@ def run(test_id: str, folder: str | None, page: str | None, style: str, **flags:
         retry_errors=flags["retry_errors"],
     ) as sitting:
         tally, total = sitting.scheduler.tally, test.record.case_count
-        with working("Calling", lambda: f"{tally.done:,} of {total:,}, {tally.failed:,} failed"):
-            sitting.scheduler.run(sitting.call_all())
+        try:
+            with working(
+                "Calling", lambda: f"{tally.done:,} of {total:,}, {tally.failed:,} failed"
+            ):
+                sitting.scheduler.run(sitting.call_all())
+        finally:
+            if tally.done < total:
+                say(f"{tally.done:,} of {total:,} cases are done. It can resume.", to_stderr=True)
     if tally.resumed:
         kept = f"{tally.resumed:,} of {total:,} results are from before"
         say(f"{kept}. --no-resume calls them again.", to_stderr=True)

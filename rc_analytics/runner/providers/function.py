@@ -5,6 +5,7 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +39,9 @@ class Function(Provider):
         return self.function(given, **self.settings.params, **system)
 
     async def send(self, request: Request) -> Reply:
-        # Any callable may return an awaitable, so the result is asked and not the function.
-        result = await in_thread(lambda: self._start(request))
-        if inspect.isawaitable(result):
+        start = partial(self._start, request)
+        result = start() if inspect.iscoroutinefunction(self.function) else await in_thread(start)
+        if inspect.isawaitable(result):  # any callable may return one
             try:
                 result = await result
             except (Exception, SystemExit) as error:
