@@ -25,6 +25,10 @@ async def coroutine(prompt):
     return careful(prompt)
 
 
+async def hanging(prompt):
+    await asyncio.sleep(60)
+
+
 class Plain:
     def __call__(self, prompt):
         return careful(prompt)
@@ -154,7 +158,7 @@ def test_latency_is_that_of_the_try_that_worked(flow):
         pytest.param(lambda prompt: " \n", "empty_reply", id="empty"),
         pytest.param(lambda prompt: None, "not_text", id="not-text"),
         pytest.param(lambda prompt: sys.exit(1), "exception", id="exit"),
-        pytest.param(lambda prompt: asyncio.sleep(60), "timeout", id="async-hang"),
+        pytest.param(hanging, "timeout", id="async-hang"),
         pytest.param(lambda prompt: threading.Event().wait(3), "timeout", id="sync-hang"),
     ],
 )

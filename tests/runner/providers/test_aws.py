@@ -60,6 +60,13 @@ def test_bedrock_converses(ask, aws):
     }
 
 
+def test_bedrock_takes_an_image(ask, aws):
+    with aws([converse()]) as server:
+        ask("bedrock", Request("hi", image=b"png"))
+    image = {"format": "png", "source": {"bytes": "cG5n"}}
+    assert server.requests[0].prompt == [{"text": "hi"}, {"image": image}]
+
+
 def test_bedrock_says_how_a_reply_ended(ask, aws):
     with aws([converse("max_tokens"), converse("guardrail_intervened")]):
         replies = [ask("bedrock"), ask("bedrock")]

@@ -15,6 +15,15 @@ def error(status, kind, words="it failed"):
     return Response({"type": "error", "error": {"type": kind, "message": words}}, status)
 
 
+def test_an_image_goes_beside_the_text(ask, monkeypatch):
+    with serving([message()]) as server:
+        server.stand_in(monkeypatch, ["anthropic"])
+        ask("anthropic", Request("hi", image=b"png"))
+    source = {"type": "base64", "media_type": "image/png", "data": "cG5n"}
+    [sent] = server.requests
+    assert sent.prompt == [{"type": "image", "source": source}, {"type": "text", "text": "hi"}]
+
+
 def test_a_message_is_sent_and_its_cache_counts_are_part_of_the_input(ask, monkeypatch):
     answer = message(
         cache_read_input_tokens=100,
