@@ -21,6 +21,7 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import MANIFEST, Part, read_manifest
 
 MAX_JSON_BYTES = 512 << 20
+MAX_JSON_MARKS = 40_000_000
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_PART_BYTES = 1 << 30
 
@@ -79,7 +80,12 @@ def json_bytes(path: Path, limit: int) -> bytes:
         with gzip.open(file) if is_packed else file as stream:
             refuse_over(stream.seek(limit + 1) if is_packed else path.stat().st_size, limit, path)
             stream.seek(0)
-            return stream.read()
+            content = stream.read()
+    # `{},` is three bytes here and seventy once parsed, so values are counted first.
+    if sum(map(content.count, b",{[")) > MAX_JSON_MARKS:
+        problem = f"it has more than {MAX_JSON_MARKS:,} commas and opening brackets"
+        raise InputError(path, problem, "push an evidence folder", "upload_too_large")
+    return content
 
 
 def refuse_over(size: int, limit: int, place: object) -> None:

@@ -120,6 +120,19 @@ def test_files_of_the_first_release_keep_their_figures(name, store):
     assert kept.caveats == ()
 
 
+def test_an_upload_file_with_no_block_of_ours_is_scored_with_its_own_options(store):
+    scored(["7", "8"], {"m": ["It is 7", "It is 9"]}, extract=r"(\d)", report_json="u.json")
+    document = json.loads(Path("u.json").read_text())
+    del document["rc_analytics"]
+    kept = rc.accept_upload(store, write("u.json", document)).run
+    assert (means(kept), kept.caveats, "extract=" in kept.metric) == ({"m": 0.5}, (), True)
+
+
+def test_json_that_would_swell_in_memory_is_never_parsed(store):
+    with pytest.raises(InputError, match="commas and opening brackets"):
+        rc.accept_upload(store, write("f", b"[" * 40_000_001))
+
+
 def test_a_store_of_the_first_release_takes_uploads_and_links(run, here):
     store = rc.Store(shutil.copytree(RELEASED / "store", "old"))
     [old, *_] = before = store.runs()
