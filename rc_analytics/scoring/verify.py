@@ -8,7 +8,7 @@ import polars as pl
 from rc_analytics.errors import InputError, listing
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import altered_files, discard
-from rc_analytics.evidence.manifest import Flaw
+from rc_analytics.evidence.manifest import MANIFEST, Flaw
 from rc_analytics.files import PathLike
 from rc_analytics.metrics import current_scorer
 from rc_analytics.scoring.loading import evidence_folder, load, open_folder
@@ -41,7 +41,7 @@ def verify(evidence: PathLike | Evidence) -> Verification:
     if not isinstance(evidence, Evidence):
         folder = evidence_folder(evidence)
         evidence = open_folder(folder) if folder else load(evidence)
-    if altered := altered_files(evidence.folder, evidence.manifest):
+    if altered := altered_files(evidence.folder, evidence.manifest) or _altered_manifest(evidence):
         return Verification(
             [Flaw("file_digest_mismatch", listing(altered))], evidence.receipt_count
         )
@@ -64,6 +64,18 @@ def verify(evidence: PathLike | Evidence) -> Verification:
         metric.name for column, metric in evidence.metrics.items() if column not in repeatable
     ]
     return Verification(flaws, evidence.receipt_count, list(repeatable.values()), others)
+
+
+def _altered_manifest(evidence: Evidence) -> list[str]:
+    """The manifest has no digest, so an edit shows only where it no longer fits the tables."""
+    tables = msgspec.structs.asdict(evidence.manifest.tables)
+    names = [metric.name for metric in evidence.manifest.metrics]
+    fits = (
+        all(part.file.startswith(f"{table}-") for table, parts in tables.items() for part in parts)
+        and len(set(names)) == len(names)
+        and set(evidence.metrics) <= set(evidence.receipts.collect_schema())
+    )
+    return [] if fits else [MANIFEST]
 
 
 def _differences(stored: Evidence, fresh: Evidence, metrics: list[str]) -> list[Flaw]:

@@ -152,3 +152,17 @@ def test_a_newer_version_is_refused_and_left_alone(rca, here, path, command):
     assert "version 99" in outcome.err
     assert "upgrade rc-analytics" in outcome.err
     assert before == {path: path.read_bytes() for path in here.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: manifest["metrics"][1].update(name="wer"),
+        lambda manifest: manifest["metrics"][1].update(name="exact_match"),
+        lambda manifest: manifest["tables"].update(candidates=manifest["tables"]["scores"]),
+    ],
+    ids=["another-metric", "a-metric-twice", "another-tables-part"],
+)
+def test_a_manifest_that_was_edited_fails_to_verify(change):
+    edit("repeats/manifest.json", change)
+    assert [flaw.detail for flaw in rc.verify("repeats").flaws] == ["'manifest.json'"]
