@@ -295,7 +295,7 @@ def caveats_of(manifest: Manifest) -> tuple[str, ...]:
 
 
 def _sweep(runs: Path) -> None:
-    """Remove the drafts that killed processes left."""
+    """Remove old drafts, even those whose names do not say which process left them."""
     for draft in runs.glob(".rca-*"):
         with suppress(FileNotFoundError):  # its writer may publish it at any moment
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:

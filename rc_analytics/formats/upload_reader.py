@@ -18,6 +18,8 @@ from rc_analytics.metrics.metric import MISSING_SCORE, Signature
 from rc_analytics.tables import MAX_AMOUNT, RESERVED
 
 MAX_CANDIDATES = 1_000
+NOT_KEPT = "(no output was kept)"
+"""To the scorer a null output is an error, and a blank one is an empty reply."""
 
 _FIX = "give a file written by --report-json or `rca harness export`, or follow docs/sharing.md"
 _NO_IDENTITY = "missing_or_invalid_evaluation_identity"
@@ -204,14 +206,16 @@ def _own_supplement(raw: dict[str, Any]) -> dict[str, Any]:
 
 def _as_stated(item: dict[str, Any]) -> dict[str, Any]:
     """A harness's case is an error only if its status says so, and need have no output."""
-    error = item.get("error") if item.get("harness_status", "ERROR") == "ERROR" else None
-    output = item.get("output")
-    return item | {"error": error or None, "output": "" if output is None and not error else output}
+    if item.get("harness_status", "ERROR") != "ERROR":
+        item = item | {"error": None, "harness_error": item.get("error")}
+    if item.get("output") is None and not item.get("error"):
+        return item | {"output": NOT_KEPT}
+    return item
 
 
 def _taken_as_stated(run: StoredRun, listed: list[dict[str, Any]], metric: str) -> StoredRun:
     """The run with its scores marked as supplied, so that nothing computes them again."""
-    key, extras = ["candidate_id", "item_id"], ["harness_status", "checks"]
+    key, extras = ["candidate_id", "item_id"], ["harness_status", "harness_error", "checks"]
     rows = [
         (candidate["id"], item["item_id"], *(_text(item.get(name)) for name in extras))
         for candidate in listed

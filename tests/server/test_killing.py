@@ -64,8 +64,6 @@ def test_the_store_is_whole_after_a_kill_and_no_secret_was_logged(here, serving)
 
     assert [run.run_id for run in store.runs()] == [kept.run_id]
     assert rc.verify(kept.run_id).verified
-    for draft in store.folder.glob("runs/.rca-*"):
-        os.utime(draft, (0, 0))
     with serving(rc.Store()) as live:
         again = rc.push(second, live.url, token=token)
     assert again.is_new

@@ -154,6 +154,7 @@ def test_a_harness_error_is_a_miss_and_a_blocked_case_is_unknown(with_cases, sto
     [standing] = kept.ranking
     assert (standing.mean_quality, standing.quality_bounds) == (2 / 4, (2 / 5, 4 / 5))
     assert (standing.n_errors, standing.coverage, kept.caveats) == (1, 3 / 5, ())
+    assert "empty" not in standing.failure_breakdown
     assert (kept.name, kept.has_cases) == ("shop", with_cases)
 
 
