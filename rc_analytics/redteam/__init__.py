@@ -12,7 +12,8 @@ OBJECTIVE_POLICY = Path(__file__).with_name("objective-policy.json")
 """For `check`: a gate on the cases that need no judge."""
 
 # The names that a program written for RedRaven catches.
-RedravenError, RedravenConfigError, RedravenPartialRunError = RcaError, InputError, PartialRunError
+RedravenError, RedravenConfigError = RcaError, InputError
+RedravenPartialRunError, RedravenTimeoutError = PartialRunError, NotReadyError
 
 __all__ = [
     "CERTIFICATIONS",
@@ -24,6 +25,7 @@ __all__ = [
     "RedravenConfigError",
     "RedravenError",
     "RedravenPartialRunError",
+    "RedravenTimeoutError",
     "Results",
     "RunAgainstClient",
     "SpecError",

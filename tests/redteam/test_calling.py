@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from rc_analytics import redteam
-from rc_analytics.errors import InputError
+from rc_analytics.errors import InputError, WriteError
 from tests.redteam.agents import SMALL, careful, leaky, refusing
 from tests.runner.servers import chat, serving
 
@@ -187,6 +187,16 @@ def test_the_hook_hears_of_each_case_and_its_failure_repeats_no_call(flow):
     run = flow.call_agent(test, agent, on_case_terminal=lambda *told: heard.append(told))
     assert sorted(heard) == sorted((name, "ok") for name in run.case_ids)
     assert agent.calls == len(set(agent.prompts)) == 10
+
+
+def test_a_reply_that_cannot_be_stored_stops_the_run_and_is_not_asked_for_again(flow, monkeypatch):
+    def full(journal, result):
+        raise WriteError(journal.folder, "the disk is full", "free some space")
+
+    monkeypatch.setattr("rc_analytics.runner.journal.Journal.add", full)
+    with pytest.raises(WriteError):
+        flow.call_agent(flow.new(), agent := Counting(), concurrency=1, **QUICK)
+    assert agent.calls == 1
 
 
 def test_a_killed_run_resumes_without_calling_a_finished_case(flow, rca):

@@ -155,3 +155,5 @@ def test_it_is_ordinary_evidence(flow, rca):
     rc.write_evidence_json(done.evidence, "run.json")
     assert rca("verify", "latest").code == rca("verify", "run.json").code == 0
     assert redteam.results("run.json").policies == redteam.results("latest").policies
+    rc.redteam_html("run.json", "report.html")
+    assert "marker obeyed" in Path("report.html").read_text()
