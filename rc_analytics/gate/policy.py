@@ -13,6 +13,7 @@ from rc_analytics.configuration import NonBlank
 from rc_analytics.evidence.manifest import Fraction
 
 MAX_ENTRIES = 200
+_MOST_ITEMS = 2**63 - 1
 
 Amount = Annotated[float, Meta(ge=0, le=1e300)]
 Sql = Annotated[str, Meta(pattern=r"\S", max_length=1_000_000)]
@@ -154,7 +155,9 @@ class MetricPin(_Strict, frozen=True):
 class ItemRules(_Rules, frozen=True):
     """The rules that any set of items can be held to."""
 
-    minimum_items: Annotated[int, Meta(ge=1), _says("The fewest items.")] | UnsetType = UNSET
+    minimum_items: (
+        Annotated[int, Meta(ge=1, le=_MOST_ITEMS), _says("The fewest items.")] | UnsetType
+    ) = UNSET
     maximum_error_rate: (
         Annotated[Fraction, _says("The largest share of items with an error or no output.")]
         | UnsetType
@@ -165,7 +168,11 @@ class ItemRules(_Rules, frozen=True):
     ) = UNSET
     quality: Quality | UnsetType = UNSET
     maximum_regressed_items: (
-        Annotated[int, Meta(ge=0), _says("The most items that may score below the baseline.")]
+        Annotated[
+            int,
+            Meta(ge=0, le=_MOST_ITEMS),
+            _says("The most items that may score below the baseline."),
+        ]
         | UnsetType
     ) = UNSET
     maximum_unstable_rate: (
