@@ -7,8 +7,14 @@ from typing import TypeVar
 
 import msgspec
 
-from rc_analytics.documents import MAX_DOCUMENT_BYTES, convert, decode, parse_json, refuse_excess
-from rc_analytics.errors import InputError
+from rc_analytics.documents import (
+    MAX_DOCUMENT_BYTES,
+    convert,
+    decode,
+    parse_json,
+    read_stream,
+    refuse_excess,
+)
 from rc_analytics.formats.chunks import opened
 
 T = TypeVar("T")
@@ -28,10 +34,7 @@ def record(content: bytes, kind: type[T], path: object, fix: str, line: int | No
 
 def read_record(path: Path, kind: type[T], fix: str) -> T:
     with opened(path) as file:
-        content = file.read(MAX_DOCUMENT_BYTES + 1)
-    if len(content) > MAX_DOCUMENT_BYTES:
-        problem = f"a JSON log is read whole, and this is over {MAX_DOCUMENT_BYTES >> 30} GiB"
-        raise InputError(path, problem, "split the run")
+        content = read_stream(file, path, "split the run")
     return record(content, kind, path, fix)
 
 
