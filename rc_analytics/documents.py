@@ -146,7 +146,7 @@ def parse_json(text: str, path: object, line: int | None = None, **hooks: Any) -
 def refuse_excess(document: object, place: object, max_values: float = math.inf) -> None:
     level, values = [document], 1
     for _ in range(MAX_DEPTH + 1):
-        nested = list(compress(level, map(isinstance, level, repeat((dict, list)))))
+        nested: list[Any] = list(compress(level, map(isinstance, level, repeat((dict, list)))))
         if not nested:
             return
         level = list(chain.from_iterable(n.values() if isinstance(n, dict) else n for n in nested))

@@ -9,7 +9,7 @@ import click
 import rc_analytics
 from tests.benchmarks.bench import SIZES, Bench
 from tests.benchmarks.racing import BenchmarkError, gaps, race, ranking, table
-from tests.benchmarks.suites import DEFAULT, SUITES
+from tests.benchmarks.suites import DEFAULT, LARGE_CASES, LARGE_DEFAULT, SUITES
 
 POSITIVE = click.FloatRange(0, min_open=True)
 FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -38,6 +38,8 @@ def main(suites, rounds, clock, **options):
         f"Median {clock} time of {rounds} rounds, on {os.cpu_count()} {platform.machine()} cores, "
         f"with Python {platform.python_version()}, {libraries}."
     )
+    if options["size"] == "large" and not suites:
+        suites, options["only"] = LARGE_DEFAULT, options["only"] or LARGE_CASES
     bench, ratios = Bench(**options), {}
     for name in SUITES if "all" in suites else suites or DEFAULT:
         click.echo(f"\n### {name}\n\n{SUITES[name].__doc__}\n")

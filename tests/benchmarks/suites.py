@@ -31,3 +31,6 @@ SUITES = {
     )
 }
 DEFAULT = ("score", "analysis", "peers")
+LARGE_DEFAULT = ("score", "formats", "analysis")
+LARGE_CASES = "^(classify|request|`check`|`compare)"
+"""At ten times the size, everything would take too long."""
