@@ -431,6 +431,10 @@ def test_inputs_in_s3_are_read_like_files(bucket):
     for items, pattern in [("i.parquet", "day/1/o?.jsonl.gz"), ("i.xlsx", "**/*.gz")]:
         assert_same(rc.score(f"{bucket}/{items}", f"{bucket}/{pattern}"), rc.score(items, parts))
     assert_same(rc.score(f"{bucket}/request.json"), rc.score("request.json"))
+    lines = [write("new.txt", "a\nb\n"), write("gold.txt", "a\nc\n")]
+    assert_same(
+        *(rc.score_lines(new, reference=gold) for new, gold in (upload(bucket, *lines), lines))
+    )
 
 
 @pytest.mark.parametrize(
