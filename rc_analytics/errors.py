@@ -25,7 +25,8 @@ class RcaError(Exception):
         return self._code.format(self.role)
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.problem}. Fix: {self.fix}."
+        stop = "" if self.problem.endswith("?") else "."
+        return f"{self.place}: {self.problem}{stop} Fix: {self.fix}."
 
 
 class InputError(RcaError):

@@ -4,30 +4,54 @@ import os
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import pairwise
-from pkgutil import iter_modules
+from keyword import iskeyword
+from typing import Any
 
 import click
 
 from rc_analytics import __version__
-from rc_analytics.cli import commands
 from rc_analytics.cli.console import report_error, say
 from rc_analytics.errors import InputError, RcaError, first_line
 
-# `import_.py` is `rca import`, and `build_dataset.py` would be `rca build-dataset`.
-COMMANDS = {
-    module.name.rstrip("_").replace("_", "-"): module.name
-    for module in iter_modules(commands.__path__)
+_SECTIONS = {
+    "Make evidence": ("score", "import", "eval", "redteam", "rejudge"),
+    "Decide": ("check", "compare", "harness"),
+    "Look closer": ("report", "sql", "export", "runs", "verify", "calibrate"),
+    "Prepare an experiment": ("build-dataset", "matrix-plan"),
+    "Share": ("serve", "push", "links", "tokens", "login", "logout", "mcp"),
+    "Reference": ("metrics", "schema", "guide"),
 }
+COMMANDS = [name for names in _SECTIONS.values() for name in names]
+_NAME_WIDTH = max(map(len, COMMANDS))
+
+_EXAMPLES = """\b
+rca score --items items.csv --outputs outputs.jsonl --evidence run
+rca compare run --candidate-id new --baseline-candidate-id old
+rca check run --candidate-id new --policy policy.json
+rca report run --html report.html
+
+`rca COMMAND --help` has each command's options and examples.
+"""
 
 
 class _Commands(click.Group):
     """Imports only the command that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(_module(cmd_name), "command", None)
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            raise click.NoSuchCommand(cmd_name, possibilities=COMMANDS)
+        command: click.Command = _module(cmd_name).command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(_NAME_WIDTH), _summary(name)) for name in names])
+        with formatter.section("Examples"):
+            formatter.write_text(_EXAMPLES)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,8 +88,14 @@ def run(arguments: Sequence[str]) -> int:
     return int(getattr(_module(name), "report_error", report_error)(error, _format(arguments)))
 
 
-def _module(name: str) -> object:
-    return import_module(f"{commands.__name__}.{COMMANDS[name]}") if name in COMMANDS else None
+def _module(name: str) -> Any:
+    """`rca import` is in `import_.py`, and `rca build-dataset` in `build_dataset.py`."""
+    stem = name.replace("-", "_") + "_" * iskeyword(name)
+    return import_module(f"rc_analytics.cli.commands.{stem}") if name in COMMANDS else None
+
+
+def _summary(name: str) -> str:
+    return str(_module(name).command.get_short_help_str(limit=120))
 
 
 def _format(arguments: Sequence[str]) -> str:
