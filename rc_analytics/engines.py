@@ -48,6 +48,11 @@ def in_parallel(work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
             yield running.popleft().result()
 
 
+def frame_bytes(frame: pl.DataFrame) -> int:
+    """Memory held by a frame. polars leaves out the 16 bytes that point to each text."""
+    return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+
+
 def distinct_rows(rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
     """Where each distinct row first stands, and for every row, which of those it is.
 

@@ -8,9 +8,9 @@ import msgspec
 import polars as pl
 import polars.selectors as cs
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.metrics import current_scorer
 from rc_analytics.scoring.rescoring import score_stored

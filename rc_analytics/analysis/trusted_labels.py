@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.tabular import Tabular, open_table
 from rc_analytics.scoring.rows import Rows, user_columns
 from rc_analytics.tables import INTERNAL, RECEIPTS, Column, Table, spelling

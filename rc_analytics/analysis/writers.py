@@ -11,8 +11,8 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, first_line, quoted
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.files import PathLike, draft_prefix, local_path, replacing, writing
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")

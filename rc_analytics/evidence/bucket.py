@@ -9,9 +9,10 @@ from typing import cast
 
 import polars as pl
 
+from rc_analytics.drafts import new_draft, write_private
 from rc_analytics.errors import InputError, WriteError
-from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Evidence, SourceFile
+from rc_analytics.evidence.folder import NOT_CONTENT, occupied
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, read_manifest
 from rc_analytics.files import writing
 from rc_analytics.s3 import Place, S3Path, copy, filesystem
@@ -34,7 +35,7 @@ class BucketEvidence(Evidence):
     @cached_property
     def folder(self) -> Path:  # type: ignore[override]
         """A private copy, which lasts until the process ends."""
-        draft = folders.new_draft()
+        draft = new_draft()
 
         def download(name: str) -> None:
             with suppress(FileNotFoundError):  # whoever checks the digests says so
@@ -42,7 +43,7 @@ class BucketEvidence(Evidence):
 
         with writing(draft):
             _for_each(download, self._objects)
-            folders.write_private(draft / MANIFEST, self.manifest.encode())
+            write_private(draft / MANIFEST, self.manifest.encode())
         return draft
 
     @property
@@ -72,16 +73,14 @@ def refuse_unfit(destination: S3Path, inputs: Iterable[str]) -> None:
 
 def replaceable_files(destination: S3Path) -> set[str]:
     """The parts of the evidence at `destination`. Anything there but evidence is refused."""
-    problem = "something is here already, and it is not evidence that this release can read"
-    refusal = WriteError(destination, problem, "choose a new or empty folder")
     if (destination / MANIFEST).is_file():
         try:
             return {part.file for part in read_manifest(cast(Path, destination)).tables.parts}
         except InputError as error:
-            raise refusal from error
+            raise occupied(destination) from error
     names = [path.key.removeprefix(f"{destination.key}/") for path in destination.files()]
-    if destination.is_file() or not all(map(folders.NOT_CONTENT.fullmatch, names)):
-        raise refusal
+    if destination.is_file() or not all(map(NOT_CONTENT.fullmatch, names)):
+        raise occupied(destination)
     return set()
 
 

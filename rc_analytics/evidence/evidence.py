@@ -11,9 +11,10 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration
+from rc_analytics.drafts import copy_private, write_private
 from rc_analytics.engines import identifier
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.folder import drafting, publish
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, metric_columns
 from rc_analytics.evidence.ranking import Standing, rank, standings_frame
 from rc_analytics.files import PathLike, writing
@@ -168,16 +169,11 @@ class Evidence:
             files = {part.file: self.folder / part.file for part in self.manifest.tables.parts}
             bucket.publish(files, self.manifest, destination)
             return bucket.BucketEvidence.at(destination, self.manifest)
-        folders.replaceable_parts(destination)
-        draft = folders.new_draft(destination)
-        try:
-            with writing(destination):
-                for part in self.manifest.tables.parts:
-                    folders.copy_private(self.folder / part.file, draft / part.file)
-                folders.write_private(draft / MANIFEST, self.manifest.encode())
-            folders.publish(draft, self.manifest, destination)
-        finally:
-            folders.discard(draft)
+        with drafting(destination) as draft, writing(destination):
+            for part in self.manifest.tables.parts:
+                copy_private(self.folder / part.file, draft / part.file)
+            write_private(draft / MANIFEST, self.manifest.encode())
+            publish(draft, self.manifest, destination)
         return Evidence(destination, self.manifest)
 
     def parts(self, table: str) -> list[Part]:

@@ -19,10 +19,11 @@ import msgspec
 
 from rc_analytics.configuration import digest, json_digest
 from rc_analytics.documents import convert, read_bytes
+from rc_analytics.drafts import discard, new_draft, write_private
 from rc_analytics.errors import InputError, WriteError, first_line, listing, quoted
-from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.manifest import Manifest, Objective, read_manifest
+from rc_analytics.evidence.parts import altered_files
 from rc_analytics.evidence.ranking import Standing
 from rc_analytics.files import PathLike, local_path, write_file, writing
 
@@ -131,11 +132,11 @@ class Store:
         """A hidden folder on the store's disk, which goes when the block ends."""
         runs = self.subfolder("runs")
         _sweep(runs)
-        draft = folders.new_draft(runs / "draft")
+        draft = new_draft(runs / "draft")
         try:
             yield draft
         finally:
-            folders.discard(draft)
+            discard(draft)
 
     def keep(self, evidence: Evidence) -> Evidence:
         """Copy evidence in as a new run, and return the copy. Its `name` is the run's id."""
@@ -149,7 +150,7 @@ class Store:
         with self.draft() as draft, writing(home):
             if evidence:
                 evidence.save(draft)
-            folders.write_private(draft / _RECORD, encoded(record))
+            write_private(draft / _RECORD, encoded(record))
             draft.rename(home)
 
     def runs(self, experiment_id: str | None = None) -> list[RunRecord]:
@@ -205,7 +206,7 @@ class Store:
             fix = f"choose one of {listing(evidence.roster)} with --candidate-id"
             raise InputError(run.run_id, problem if candidate else "no candidate is named", fix)
         flaws = [f.code for f in evidence.manifest.flaws if f.candidate_id in (None, candidate)]
-        if flaws := [*flaws, *folders.altered_files(evidence.folder, evidence.manifest)]:
+        if flaws := [*flaws, *altered_files(evidence.folder, evidence.manifest)]:
             problem = f"it cannot be trusted ({listing(flaws)})"
             raise InputError(run.run_id, problem, "see `rca verify`, and score the run again")
         entry = {
@@ -299,7 +300,7 @@ def _sweep(runs: Path) -> None:
     for draft in runs.glob(".rca-*"):
         with suppress(FileNotFoundError):  # its writer may publish it at any moment
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
-                folders.discard(draft)
+                discard(draft)
 
 
 def _login() -> str:

@@ -14,9 +14,9 @@ from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
 
 import polars as pl
 
+from rc_analytics.drafts import discard, new_draft
 from rc_analytics.engines import connect, literal
 from rc_analytics.errors import InputError
-from rc_analytics.evidence.folder import discard, new_draft
 from rc_analytics.files import reading, writing
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.paths import header_of, known_paths, prefixes, values_at
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import FileBatches, Source

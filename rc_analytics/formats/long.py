@@ -7,8 +7,8 @@ from itertools import islice
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.columns import Columns, Mapper, as_candidates, refuse_unknown
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source

@@ -8,8 +8,8 @@ import msgspec
 import polars as pl
 
 from rc_analytics.documents import parse_json
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.tables import spelling
 
 _ABSENT = object()

@@ -6,9 +6,9 @@ from functools import partial
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.evidence import Candidate
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.columns import Columns, Mapper, candidate_names, is_filled
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import polars as pl
 from msgspec import UNSET
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.gate.facts import Facts, Grouping, Lineup
 from rc_analytics.gate.policy import Slice
 from rc_analytics.gate.policy_file import INVALID, suggestion

@@ -26,7 +26,7 @@ from rc_analytics.runner.judging import Judging
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Credentials
 from rc_analytics.runner.scheduler import Limits, Scheduler
-from rc_analytics.scoring.pipeline import STORED
+from rc_analytics.scoring.run import STORED
 from rc_analytics.scoring.score import score_submission
 
 METRIC, VERSION = "policy_test", 1

@@ -11,8 +11,9 @@ from typing import Any
 import polars as pl
 
 from rc_analytics.documents import MAX_DOCUMENT_BYTES
+from rc_analytics.dtypes import concatenated
+from rc_analytics.engines import frame_bytes
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.folder import concatenated, frame_bytes
 from rc_analytics.formats.columns import Mapper, is_filled, set_aside
 from rc_analytics.formats.source import Source
 from rc_analytics.formats.tabular import Reading, Tabular

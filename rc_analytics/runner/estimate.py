@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.engines import significant
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.evidence.measures import ANSWERED
 from rc_analytics.files import PathLike
 from rc_analytics.runner.budget import BYTES_PER_TOKEN, TOKEN_LIMITS

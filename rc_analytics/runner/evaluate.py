@@ -8,9 +8,10 @@ from importlib.resources import files
 from typing import Any, TypedDict, Unpack
 
 from rc_analytics.documents import parse_object
+from rc_analytics.drafts import discard, new_draft
 from rc_analytics.errors import InputError, RcaError, WriteError, listing, quoted
-from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.folder import replaceable_parts
 from rc_analytics.evidence.store import Store
 from rc_analytics.files import PathLike, local_path, refuse_overlap, replacing
 from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
@@ -206,8 +207,8 @@ class Evaluation:
         read += [local_path(prices)] if prices and not isinstance(prices, Mapping) else []
         refuse_overlap([folder, *documents], read)
         if folder is not None:
-            folders.replaceable_parts(local_path(folder))
-            folders.discard(folders.new_draft(local_path(folder)))
+            replaceable_parts(local_path(folder))
+            discard(new_draft(local_path(folder)))
         for path in (path for path in documents if path is not None):
             if plan.receipt_count > MAX_JSON_RECEIPTS:
                 problem = f"one JSON file holds at most {MAX_JSON_RECEIPTS:,} receipts"

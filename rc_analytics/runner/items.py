@@ -13,8 +13,8 @@ import msgspec
 import polars as pl
 
 from rc_analytics.documents import convert
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.files import local_path, reading
 from rc_analytics.formats.columns import Mapper, is_filled
 from rc_analytics.formats.source import Source

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.metrics.metric import Scorer
@@ -19,8 +19,9 @@ from rc_analytics.runner.judge_panel import Judge, Panel
 from rc_analytics.runner.judge_prompt import FAILED, Verdict, delimited, instructions, read_verdict
 from rc_analytics.runner.providers import Credentials, Request, open_provider
 from rc_analytics.runner.scheduler import Limits, Scheduler
-from rc_analytics.scoring.pipeline import STORED, build_evidence
+from rc_analytics.scoring.pipeline import build_evidence
 from rc_analytics.scoring.rescoring import stored_outputs, stored_submission
+from rc_analytics.scoring.run import STORED
 from rc_analytics.tables import INTERNAL, REFERENCES
 
 _BATCH_ROWS = 2_000

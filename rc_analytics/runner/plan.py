@@ -14,9 +14,10 @@ import polars as pl
 
 from rc_analytics.configuration import Configuration
 from rc_analytics.documents import convert
+from rc_analytics.drafts import discard
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
-from rc_analytics.evidence.folder import as_text, discard
 from rc_analytics.evidence.manifest import Settings
 from rc_analytics.formats.columns import set_aside
 from rc_analytics.formats.tabular import Tabular, several
@@ -38,8 +39,9 @@ from rc_analytics.runner.journal import Result, call_key
 from rc_analytics.runner.judge_panel import JudgeSpec, Panel
 from rc_analytics.runner.providers import Audio, Credentials, Request, find_service
 from rc_analytics.runner.templates import STEP_INPUT, Template
-from rc_analytics.scoring.pipeline import MAX_RECEIPTS, build_evidence
+from rc_analytics.scoring.pipeline import build_evidence
 from rc_analytics.scoring.roster import MAX_CANDIDATES
+from rc_analytics.scoring.run import MAX_RECEIPTS
 from rc_analytics.tables import INTERNAL, REFERENCES
 
 Case = dict[str, Any]

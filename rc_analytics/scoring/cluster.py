@@ -11,21 +11,24 @@ from typing import Any, NamedTuple, cast
 import polars as pl
 
 from rc_analytics.configuration import Configuration
+from rc_analytics.dtypes import common_schema, conform
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
 from rc_analytics.evidence import bucket
-from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.folder import replaceable_parts
 from rc_analytics.evidence.manifest import Manifest, Part, Tables
+from rc_analytics.evidence.parts import numbered_part
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import FileBatches, Source
 from rc_analytics.formats.spans import estimated_bytes
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.s3 import Place, S3Path
 from rc_analytics.scoring.partitions import Partition, joined
-from rc_analytics.scoring.pipeline import Findings, Run, published
+from rc_analytics.scoring.pipeline import published
 from rc_analytics.scoring.roster import Roster
 from rc_analytics.scoring.rows import Rows
+from rc_analytics.scoring.run import Findings, Run
 from rc_analytics.scoring.shares import Plan, ReadTable, Slice, renumbered
 from rc_analytics.scoring.workers import Desk, Fault, Stored, Workers, catching, hired, portable
 from rc_analytics.tables import ITEMS, OUTPUTS
@@ -50,7 +53,7 @@ def build_on(
     """Score a submission on an executor, a Dask client or the scheduler at an address."""
     run = Run(submission, scorers)
     if isinstance(destination, Path):
-        folders.replaceable_parts(destination)  # before anything is written beside it
+        replaceable_parts(destination)  # before anything is written beside it
     with hired(executor, destination) as workers:
         plan = _plan(submission, scorers, workers.slots)
         tables, files = _numbered(_tables(run, submission, plan, configurations or {}, workers))
@@ -174,10 +177,10 @@ def _first_bad_id(met: InputError, jobs: list[_Job], run: Run, workers: Workers)
 
 def _conformed(table: str, parts: list[Stored], workers: Workers) -> list[Stored]:
     """The parts, all with one schema: those that lack a column or a type are written again."""
-    schema = folders.common_schema([part.written.shape for part in parts])
+    schema = common_schema([part.written.shape for part in parts])
 
     def rewrite(path: Place, desk: Desk) -> list[Stored]:
-        return _write(table, folders.conform(pl.read_parquet(path.read_bytes()), schema), desk)
+        return _write(table, conform(pl.read_parquet(path.read_bytes()), schema), desk)
 
     stale = [part.path for part in parts if part.written.shape.schema != schema]
     fresh = dict(zip(stale, workers.run(partial(rewrite, path) for path in stale), strict=True))
@@ -196,6 +199,6 @@ def _numbered(stored: dict[str, list[Stored]]) -> tuple[Tables, dict[str, Place]
     files = {}
     for table, parts in stored.items():
         for number, ((part, _), path) in enumerate(parts):
-            tables[table].append(folders.numbered_part(table, number, part.sha256, part.rows))
+            tables[table].append(numbered_part(table, number, part.sha256, part.rows))
             files[tables[table][-1].file] = path
     return Tables(**tables), files

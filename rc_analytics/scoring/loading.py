@@ -10,10 +10,11 @@ import polars as pl
 
 from rc_analytics.configuration import digest
 from rc_analytics.documents import read_bytes
+from rc_analytics.drafts import write_private
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
-from rc_analytics.evidence.folder import altered_files, write_private
 from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
+from rc_analytics.evidence.parts import altered_files
 from rc_analytics.evidence.store import LATEST, RUN_ID, RunRecord, Store
 from rc_analytics.files import PathLike, reading
 from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from rc_analytics.engines import frame_bytes
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.evidence.folder import frame_bytes
 from rc_analytics.scoring.id_index import IdIndex
 from rc_analytics.scoring.roster import PASS, Roster
 from rc_analytics.scoring.rows import ROW, Rows

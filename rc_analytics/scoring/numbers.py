@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.tables import MAX_AMOUNT, MAX_REPEAT, Column
 
 # `0,25` has one reading. `1,250` has two, and so has `1.250` where commas mark decimals.

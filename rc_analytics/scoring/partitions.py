@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rc_analytics.engines import in_parallel
-from rc_analytics.evidence.folder import concatenated, frame_bytes
+from rc_analytics.dtypes import concatenated
+from rc_analytics.engines import frame_bytes, in_parallel
 from rc_analytics.tables import INTERNAL
 
 MEMORY_BYTES = 160 << 20

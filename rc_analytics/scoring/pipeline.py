@@ -1,40 +1,22 @@
 """The one scorer: it streams a submission's rows into a folder of evidence."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
-import polars as pl
-
 from rc_analytics.configuration import Configuration
-from rc_analytics.engines import in_parallel
-from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence import folder as folders
-from rc_analytics.evidence.evidence import Evidence, candidates_frame
-from rc_analytics.evidence.manifest import MANIFEST, Manifest, Tables, metric_columns
+from rc_analytics.drafts import write_private
+from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.evidence.folder import drafting, publish
+from rc_analytics.evidence.manifest import MANIFEST, Manifest, Tables
+from rc_analytics.evidence.parts import WRITERS, TableWriter
 from rc_analytics.files import writing
 from rc_analytics.formats.request import Submission
 from rc_analytics.metrics.metric import Scorer
-from rc_analytics.scoring.grading import average_passes, grade
-from rc_analytics.scoring.matching import Matcher
 from rc_analytics.scoring.partitions import partitions
-from rc_analytics.scoring.references import (
-    first_listed_reference,
-    refuse_list_against_texts,
-    with_references,
-)
-from rc_analytics.scoring.roster import Roster
-from rc_analytics.scoring.rows import ROW, Rows, user_columns
-from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, REFERENCES, free_names, spelling
-
-MAX_RECEIPTS = 2_000_000_000
-
-STORED = "rc_analytics.stored:"
-"""Starts the name of a column that only carries an earlier run's scores to its scorer."""
+from rc_analytics.scoring.run import Run
 
 
 def build_evidence(
@@ -49,10 +31,10 @@ def build_evidence(
     def write(draft: Path) -> Manifest:
         run = Run(submission, scorers)
         with (
-            ThreadPoolExecutor(folders.WRITERS) as pool,
+            ThreadPoolExecutor(WRITERS) as pool,
             tempfile.TemporaryDirectory(dir=draft) as scratch,
         ):
-            writers = [folders.TableWriter(draft, name, pool) for name in Tables.__struct_fields__]
+            writers = [TableWriter(draft, name, pool) for name in Tables.__struct_fields__]
             items, candidates, receipts, scores = writers
             read = run.all_items(items), run.all_outputs()
             for some_items, outputs in partitions(*read, Path(scratch)):
@@ -70,204 +52,14 @@ def published(
     before_publishing: Callable[[Evidence], None] | None,
 ) -> Evidence:
     """Have a draft written. The destination changes only once the whole run has succeeded."""
-    if destination:
-        folders.replaceable_parts(destination)
-    draft = folders.new_draft(destination)
-    try:
+    with drafting(destination) as draft:
         with writing(destination or draft.parent):
             manifest = write(draft)
-            folders.write_private(draft / MANIFEST, manifest.encode())
+            write_private(draft / MANIFEST, manifest.encode())
         evidence = Evidence(draft, manifest)
         if before_publishing:
             before_publishing(evidence)
         if destination:
-            folders.publish(draft, manifest, destination)
+            publish(draft, manifest, destination)
             evidence.folder = destination.resolve()  # the same object, which may hold its ranking
-    except BaseException:
-        folders.discard(draft)
-        raise
     return evidence
-
-
-@dataclass
-class Findings:
-    """What reading has shown so far. On a cluster, `shares.py` adds up each reader's."""
-
-    item_names: dict[str, str] = field(default_factory=dict)
-    output_names: dict[str, str] = field(default_factory=dict)
-    types: dict[str, pl.DataType] = field(default_factory=dict)
-    """Of the outputs' own columns that a metric reads."""
-    listed_row: int | None = None
-    has_references: bool = False
-    item_count: int = 0
-
-
-class Run:
-    """The steps of scoring: read the items, read the outputs, score each partition, sum up."""
-
-    def __init__(self, submission: Submission, scorers: Sequence[Scorer]) -> None:
-        self._settings = submission.settings
-        self._signatures = [scorer.signature for scorer in scorers]
-        self._scorers = dict(zip(metric_columns(self._signatures), scorers, strict=True))
-        self._needed = list(dict.fromkeys(name for scorer in scorers for name in scorer.columns))
-        self.items = Rows(submission.items, ITEMS)
-        self.outputs = Rows(submission.outputs, OUTPUTS)
-        self.roster = Roster(submission.candidates, self.outputs.locate)
-        self.found = Findings()
-        # A request's references, like stored ones, are texts by definition.
-        self._wants_answers = not any(source.exact_ids for source in submission.items) and any(
-            s.metric and s.metric.wants_answer and "reference" in s.columns for s in scorers
-        )
-
-    def read_items(self, writer: folders.TableWriter) -> Iterator[pl.DataFrame]:
-        """Store the items, and pass on only the columns that scoring needs."""
-        for items in self.items:
-            items = with_references(items, self.items)
-            self.found.has_references |= REFERENCES in items.columns
-            items = self._named(items, self.found.item_names, "item_")
-            items = items.with_columns(pl.col("input").fill_null(""))
-            self._check_references(items)
-            self.found.item_count += items.height
-            writer.add(items.drop(ROW))
-            kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
-            # Copying the texts frees the reader's batch, in which the inputs are far the largest.
-            yield items[[n for n in items.columns if n in kept]].with_columns(
-                pl.col(pl.String) + ""
-            )
-        writer.flush()
-
-    def require_items(self) -> None:
-        if not self.found.item_count:
-            raise InputError(self.items.name, "there are no items", "add at least one row")
-
-    def all_items(self, writer: folders.TableWriter) -> Iterator[pl.DataFrame]:
-        yield from self.read_items(writer)
-        self.require_items()
-
-    def read_outputs(self) -> Iterator[pl.DataFrame]:
-        awaited = self._awaited()
-        for outputs in self.roster.enrol(self.outputs):
-            self._limit_receipts()
-            outputs = self._named(outputs, self.found.output_names, "output_")
-            types = outputs.schema.items()
-            self.found.types |= {name: t for name, t in types if name in awaited and t != pl.Null}
-            yield outputs
-
-    def require_outputs(self) -> None:
-        if not self.roster.candidates:
-            raise InputError(self.outputs.name, "there are no outputs", "add at least one row")
-        self._limit_receipts()
-        awaited = self._awaited()
-        given = [*self.found.item_names.values(), *self.found.output_names.values()]
-        for scorer in self._scorers.values():
-            for name in awaited.intersection(scorer.columns).difference(given):
-                problem = f"it reads the column {quoted(name)}, and there is none"
-                fix = "add it" + f", or name one of {listing(given)}" * bool(given)
-                raise InputError(f"metric {scorer.signature.name}", problem, fix)
-        self.found.types = dict.fromkeys(awaited, pl.String()) | self.found.types
-
-    def all_outputs(self) -> Iterator[pl.DataFrame]:
-        awaited = self._awaited()
-        held = []  # a metric's column may first appear late, and its type is unknown until then
-        for outputs in self.read_outputs():
-            held.append(outputs)
-            if awaited <= self.found.types.keys():
-                yield from held
-                held = []
-        self.require_outputs()
-        yield from held
-
-    def match(self, items: pl.DataFrame, outputs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        return Matcher(items, self.items, self.outputs, self.roster).match(outputs)
-
-    def score(
-        self,
-        items: pl.DataFrame,
-        outputs: Iterable[pl.DataFrame],
-        receipts: folders.TableWriter,
-        scores: folders.TableWriter,
-    ) -> None:
-        """Score one partition: some of the items, and all of their outputs."""
-        grade_rows = partial(self._receipts, item_columns=items.columns)
-        for batch in in_parallel(grade_rows, self.match(items, outputs)):
-            receipts.add(batch)
-        if self.roster.passes().height > len(self.roster.candidates):
-            self._average([receipts.folder / part.file for part in receipts.take_parts()], scores)
-
-    def candidates(self, configurations: Mapping[str, Configuration]) -> pl.DataFrame:
-        candidates = [
-            replace(candidate, configuration=configurations.get(name, candidate.configuration))
-            for name, candidate in self.roster.candidates.items()
-        ]
-        unused = [name for name in configurations if name not in self.roster.candidates]
-        if unused and (bare := [c.candidate_id for c in candidates if not c.configuration]):
-            problem = f"{listing(unused)} gave no outputs, and {listing(bare)} is not configured"
-            raise InputError("configurations", problem, "use the ids that the outputs use")
-        return candidates_frame(candidates)
-
-    def manifest(self, tables: Tables, opened: Callable[[Manifest], Evidence]) -> Manifest:
-        read = [name for name in self.found.item_names.values() if name in self._needed]
-        read += [REFERENCES] * self.found.has_references
-        identity = tuple(sorted({*self._settings.identity_columns, *read}))
-        manifest = Manifest(
-            **{**msgspec.structs.asdict(self._settings), "identity_columns": identity},
-            metrics=self._signatures,
-            tables=tables,
-        )
-        if (row := self.found.listed_row) is not None:
-            refuse_list_against_texts(opened(manifest).receipts, lambda: self.items.locate(row))
-        return manifest
-
-    def _awaited(self) -> set[str]:
-        """The columns that a metric reads and only the outputs can still bring."""
-        known = {*ITEMS.schema, REFERENCES, *RECEIPTS.schema, *self.found.item_names.values()}
-        return set(self._needed) - known
-
-    def _limit_receipts(self) -> None:
-        if (passes := self.roster.passes().height) * self.found.item_count > MAX_RECEIPTS:
-            problem = f"{passes:,} passes over the items are over {MAX_RECEIPTS:,} receipts"
-            raise InputError(self.outputs.name, problem, "check candidate_id and repeat")
-
-    def _named(self, rows: pl.DataFrame, named: dict[str, str], prefix: str) -> pl.DataFrame:
-        """The rows with the user's columns under their final names, which `named` remembers."""
-        new = {
-            name: header for name, header in user_columns(rows.columns).items() if name not in named
-        }
-        # A column that a metric reads is known by its name, like ours, whatever its case.
-        wanted = {spelling(name): name for name in self._needed if name not in new.values()}
-        new = {name: wanted.pop(spelling(header), header) for name, header in new.items()}
-        taken = [*self.found.item_names.values(), *named.values()]
-        free = free_names(new.values(), taken, list(self._scorers), prefix)
-        named |= {name: free[header] for name, header in new.items()}
-        return rows.rename(named, strict=False) if named else rows
-
-    def _check_references(self, items: pl.DataFrame) -> None:
-        if self._wants_answers and self.found.listed_row is None:
-            self.found.listed_row = first_listed_reference(items)
-        for scorer in self._scorers.values():
-            if rule := scorer.metric and scorer.metric.references:
-                for row in items.filter(~rule.accepts(pl.col("reference")))[ROW].head(1):
-                    raise InputError(self.items.locate(row), rule.problem, rule.fix)
-
-    def _receipts(self, rows: pl.DataFrame, item_columns: list[str]) -> pl.DataFrame:
-        types = self.found.types
-        absent = [name for name in types if rows.schema.get(name, pl.Null) == pl.Null]
-        if absent:
-            rows = rows.with_columns(pl.lit(None, types[name]).alias(name) for name in absent)
-        graded = grade(rows, self._scorers)
-        metrics = [name for name in graded.columns if name not in {*rows.columns, *RECEIPTS.schema}]
-        not_own = {*RECEIPTS.schema, *item_columns}
-        own = [name for name in rows.columns if name not in not_own and not name.startswith(STORED)]
-        return graded[[*RECEIPTS.schema, *metrics, *own]]
-
-    def _average(self, parts: list[Path], scores: folders.TableWriter) -> None:
-        """Average the passes of one partition, from its receipts less their texts."""
-        columns = ["candidate_id", "item_id", "status", "failure_kind"]
-        columns += [name + ending for name in self._scorers for ending in ("", "_reason")]
-        graded = [pl.read_parquet(p, columns=columns, glob=False) for p in parts]
-        if graded:
-            from rc_analytics.evidence.stability import with_passes
-
-            averaged = average_passes(pl.concat(graded), list(self._scorers))
-            scans = [pl.scan_parquet(p, glob=False) for p in parts]
-            scores.add(with_passes(averaged, pl.concat(scans, how="diagonal_relaxed")))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
 from rc_analytics.tables import REFERENCES, spelling
 

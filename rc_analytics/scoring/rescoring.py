@@ -12,7 +12,8 @@ from rc_analytics.formats.frames import frame_source
 from rc_analytics.formats.request import Submission
 from rc_analytics.metrics import current_scorer
 from rc_analytics.metrics.metric import NO_ANSWER, NO_REFERENCE, Scorer, Signature
-from rc_analytics.scoring.pipeline import STORED, build_evidence
+from rc_analytics.scoring.pipeline import build_evidence
+from rc_analytics.scoring.run import STORED
 from rc_analytics.tables import INTERNAL
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
+from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.folder import as_text
 from rc_analytics.formats.source import Source
 from rc_analytics.scoring.numbers import read_numbers
 from rc_analytics.tables import INTERNAL, Column, Table

@@ -19,9 +19,9 @@ from rc_analytics.formats.source import FileBatches, Source
 from rc_analytics.formats.spool import spooled
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.partitions import Piece, merged, split
-from rc_analytics.scoring.pipeline import Findings, Run
 from rc_analytics.scoring.roster import PASS, Roster
 from rc_analytics.scoring.rows import ROW, Rows
+from rc_analytics.scoring.run import Findings, Run
 from rc_analytics.scoring.workers import Desk, Fault, Stored, Workers, catching
 from rc_analytics.tables import ITEMS, Table
 

@@ -5,10 +5,11 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rc_analytics.drafts import discard
 from rc_analytics.errors import InputError, listing
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.folder import altered_files, discard
 from rc_analytics.evidence.manifest import MANIFEST, Flaw
+from rc_analytics.evidence.parts import altered_files
 from rc_analytics.files import PathLike
 from rc_analytics.metrics import current_scorer
 from rc_analytics.scoring.loading import evidence_folder, load, open_folder

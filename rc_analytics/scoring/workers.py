@@ -18,9 +18,10 @@ import cloudpickle
 import polars as pl
 
 from rc_analytics import __version__
+from rc_analytics.drafts import discard, new_draft
 from rc_analytics.engines import WORKERS
 from rc_analytics.errors import InputError, RcaError, first_line
-from rc_analytics.evidence import folder as folders
+from rc_analytics.evidence.parts import WRITERS, TableWriter, Written
 from rc_analytics.files import draft_prefix, writing
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.s3 import Place, S3Path, copy
@@ -43,7 +44,7 @@ class WorkerError(RcaError):
 class Stored(NamedTuple):
     """A Parquet part, and where it waits to be published."""
 
-    written: folders.Written
+    written: Written
     path: Place
 
 
@@ -52,7 +53,7 @@ class Desk:
 
     def __init__(self, scratch: Place, stack: ExitStack) -> None:
         self.folder = cast(Path, scratch / uuid.uuid4().hex)
-        self._pool = stack.enter_context(ThreadPoolExecutor(folders.WRITERS))
+        self._pool = stack.enter_context(ThreadPoolExecutor(WRITERS))
         if isinstance(scratch, S3Path):
             temporary = tempfile.TemporaryDirectory(prefix=draft_prefix())
             self._local = Path(stack.enter_context(temporary))
@@ -61,10 +62,10 @@ class Desk:
             self.folder.mkdir()
         stack.callback(self._pool.shutdown)  # no part is being written when the folder goes
 
-    def writer(self, table: str) -> folders.TableWriter:
-        return folders.TableWriter(self._local, table, self._pool)
+    def writer(self, table: str) -> TableWriter:
+        return TableWriter(self._local, table, self._pool)
 
-    def shared(self, writer: folders.TableWriter) -> list[Stored]:
+    def shared(self, writer: TableWriter) -> list[Stored]:
         """The writer's parts, in the scratch folder."""
         stored = [Stored(one, self.folder / one.part.file) for one in writer.written()]
         for one in stored if self._local != self.folder else ():
@@ -170,7 +171,7 @@ def hired(executor: Any, destination: Place | None) -> Iterator[Workers]:
         if isinstance(destination, S3Path):
             scratch: Place = destination / f".rca-{uuid.uuid4().hex}"
         else:
-            scratch = folders.new_draft(destination)
+            scratch = new_draft(destination)
         stack.callback(_clear, scratch)
         with writing(cast(Path, destination or scratch)):
             (scratch / _IN_USE).write_bytes(b"")
@@ -283,4 +284,4 @@ def _clear(scratch: Place) -> None:
     with suppress(OSError, RcaError):
         (scratch / _IN_USE).unlink()  # first, so that a late worker clears up after itself
     with suppress(RcaError):
-        scratch.remove_tree() if isinstance(scratch, S3Path) else folders.discard(scratch)
+        scratch.remove_tree() if isinstance(scratch, S3Path) else discard(scratch)

@@ -16,8 +16,8 @@ import polars as pl
 
 from rc_analytics.configuration import digest, json_digest
 from rc_analytics.documents import parse_object
+from rc_analytics.drafts import discard
 from rc_analytics.errors import InputError, first_line, listing, quoted
-from rc_analytics.evidence import folder as folders
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.store import RunRecord, Store, new_record, record_of
 from rc_analytics.files import PathLike, local_path, reading, writing
@@ -83,7 +83,7 @@ def opened(
             yield result, sha256
         finally:
             if isinstance(result, Evidence) and result.folder != getattr(given, "folder", None):
-                folders.discard(result.folder)  # it was scored again, into a temporary folder
+                discard(result.folder)  # it was scored again, into a temporary folder
 
 
 def _found(source: PathLike, scratch: Path, limits: Limits) -> Evidence | Path:

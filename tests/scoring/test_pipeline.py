@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rc_analytics as rc
-from rc_analytics.evidence import folder
+from rc_analytics.evidence import parts
 from rc_analytics.scoring import partitions
 from tests.runs import (
     TIMEOUT,
@@ -60,7 +60,7 @@ def shuffled_run(repeats, further=()):
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(partitions, "MEMORY_BYTES", 12_000)
-    monkeypatch.setattr(folder, "PART_BYTES", 4_000)
+    monkeypatch.setattr(parts, "PART_BYTES", 4_000)
     with small_chunks(4_000):
         yield
 

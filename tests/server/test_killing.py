@@ -21,9 +21,9 @@ from tests.support import scored
 SERVER = """
 import os, signal, sys
 from rc_analytics.cli.app import run
-from rc_analytics.evidence import folder
+from rc_analytics.evidence import store
 
-write, records = folder.write_private, []
+write, records = store.write_private, []
 
 def dying(path, content):
     records.extend([path] * (path.name == "run.json"))
@@ -31,7 +31,7 @@ def dying(path, content):
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, content)
 
-folder.write_private = dying
+store.write_private = dying
 sys.exit(run(["serve", "--port", "0"]))
 """
 
