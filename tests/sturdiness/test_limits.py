@@ -36,6 +36,7 @@ CASES = {
         "over 10,000 columns",
     ),
     "list.json.gz": (endless(b"["), ITEMS, "is read whole"),
+    "log.json.gz": (endless(b"{"), "import inspect {}", "is read whole"),
     "deep.jsonl": ('{"x": ' + "[" * 9_999 + "]" * 9_999 + "}", ITEMS, "levels deep"),
     "deep.json": ('{"x": ' + "[" * 64 + "]" * 64 + "}", "score {}", "64 levels deep"),
     "deep.yaml": ("[" * 65, CHECK, "64 levels deep"),
