@@ -47,6 +47,17 @@ def playing(role: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def needing(extra: str, user: str, place: object) -> Iterator[None]:
+    """Turn a failed import into the command that installs what `user` needs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        problem = f"{user} needs {error.name}, which is not installed"
+        fix = f"run pip install 'rc-analytics[{extra}]'"
+        raise InputError(place, problem, fix, "missing_extra") from None
+
+
 def quoted(name: object) -> str:
     """An id or a column name, short and with control characters spelled out."""
     text = str(name)

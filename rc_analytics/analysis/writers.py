@@ -12,7 +12,7 @@ import polars as pl
 import polars.selectors as cs
 
 from rc_analytics.dtypes import as_text
-from rc_analytics.errors import InputError, first_line, quoted
+from rc_analytics.errors import InputError, first_line, needing, quoted
 from rc_analytics.files import PathLike, draft_prefix, local_path, replacing, writing
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
@@ -96,11 +96,8 @@ def _write_delimited(
 
 
 def _workbook(rows: pl.LazyFrame, place: PathLike) -> memoryview:
-    try:
+    with needing("excel", "writing a workbook", place):
         import xlsxwriter
-    except ImportError as error:
-        fix = "pip install 'rc-analytics[excel]'"
-        raise InputError(place, "writing a workbook needs the excel extra", fix) from error
 
     names, height = rows.collect_schema().names(), rows.select(pl.len()).collect().item()
     if height >= EXCEL_ROWS or len(names) > EXCEL_COLUMNS:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rc_analytics.errors import InputError, first_line, listing, quoted
+from rc_analytics.errors import InputError, first_line, listing, needing, quoted
 from rc_analytics.files import reading
 from rc_analytics.formats.delimited import HEADER_SEARCH_ROWS
 from rc_analytics.formats.source import Source
@@ -46,11 +46,8 @@ def excel_source(path: Path, table: Table, sheet_name: str | None) -> Source:
 
 
 def _open(path: Path, sheet_name: str | None, table: Table) -> "CalamineSheet":
-    try:
+    with needing("excel", "reading xlsx", path):
         import python_calamine as calamine
-    except ImportError:
-        fix = "pip install 'rc-analytics[excel]'"
-        raise InputError(path, "reading xlsx needs the excel extra", fix) from None
     try:
         with reading(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:

@@ -1,7 +1,6 @@
 """The models that have a price, and the providers that have a key."""
 
-from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.runner.extras import needing
+from rc_analytics.errors import InputError, listing, needing, quoted
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import PROVIDERS, Credentials
 

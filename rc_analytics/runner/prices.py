@@ -9,9 +9,8 @@ import msgspec
 
 from rc_analytics.documents import convert, parse_object, read_bytes
 from rc_analytics.engines import significant
-from rc_analytics.errors import InputError, quoted
+from rc_analytics.errors import InputError, needing, quoted
 from rc_analytics.files import PathLike, local_path
-from rc_analytics.runner.extras import needing
 from rc_analytics.runner.providers import PROVIDERS, Usage
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None

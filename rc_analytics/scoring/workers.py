@@ -20,7 +20,7 @@ import polars as pl
 from rc_analytics import __version__
 from rc_analytics.drafts import discard, new_draft
 from rc_analytics.engines import WORKERS
-from rc_analytics.errors import InputError, RcaError, first_line
+from rc_analytics.errors import InputError, RcaError, first_line, needing
 from rc_analytics.evidence.parts import WRITERS, TableWriter, Written
 from rc_analytics.files import draft_prefix, writing
 from rc_analytics.metrics.metric import Scorer
@@ -182,11 +182,8 @@ def _connected(address: str) -> Any:
     if not re.fullmatch(r"(\w+://)?[\w.:\[\]-]+:\d+/?", address):  # it may hold a credential
         fix = "write it as tcp://HOST:PORT or tls://HOST:PORT"
         raise InputError("--scheduler", "this is not the address of a Dask scheduler", fix)
-    try:
+    with needing("dask", "a cluster", "--scheduler"):
         from distributed import Client
-    except ModuleNotFoundError:
-        fix = "run pip install 'rc-analytics[dask]'"
-        raise InputError("--scheduler", "it needs Dask", fix, "missing_extra") from None
     try:
         settings = {"timeout": CONNECT_SECONDS, "set_as_default": False}
         return Client(address.rstrip("/"), **settings)  # type: ignore[no-untyped-call]

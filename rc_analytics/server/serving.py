@@ -4,9 +4,8 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from rc_analytics.errors import InputError, first_line
+from rc_analytics.errors import InputError, first_line, needing
 from rc_analytics.evidence.store import Store
-from rc_analytics.runner.extras import needing
 from rc_analytics.sharing.grants import SignInCodes, note_served
 from rc_analytics.sharing.messages import DEFAULT_LIMITS, Limits
 from rc_analytics.sharing.remote import origin

@@ -30,7 +30,7 @@ def command(**options: Any) -> None:
     Example:
       rca mcp ~/project --max-cost 5
     """
-    from rc_analytics.runner.extras import needing
+    from rc_analytics.errors import needing
 
     with needing("mcp", "this command", "rca mcp"):
         from rc_analytics.mcp.server import serve

@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rc_analytics.errors import InputError, quoted
+from rc_analytics.errors import InputError, needing, quoted
 from rc_analytics.runner.credentials import Credentials
-from rc_analytics.runner.extras import needing
 from rc_analytics.runner.providers.calls import (
     Audio,
     CallError,

@@ -3,9 +3,8 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rc_analytics.errors import InputError, first_line
+from rc_analytics.errors import InputError, first_line, needing
 from rc_analytics.files import local_path, reading
-from rc_analytics.runner.extras import needing
 from rc_analytics.runner.providers.calls import Audio, CaseError
 from rc_analytics.runner.providers.provider import in_thread
 
