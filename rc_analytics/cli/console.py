@@ -31,27 +31,38 @@ def format_option(*further: str) -> Callable[[Callable[..., Any]], Callable[...,
 def report_error(error: RcaError, style: str) -> int:
     """Print an error, as JSON too if that was asked for, and return the exit code."""
     if style == "json":
-        say(
-            to_json(
-                {"status": "error", "exit_code": 1, "reason": error.code, "message": str(error)}
-            )
-        )
-    say(visible(f"error: {error}"), to_stderr=True)
+        say(error_json(error, "error", 1))
+    note(f"error: {error}")
     return 1
 
 
-def show(style: str, report: Callable[[], Sequence[Block]], document: Callable[[], Any]) -> None:
+def error_json(error: RcaError, status: str, exit_code: int) -> str:
+    fields = {"status": status, "exit_code": exit_code, "reason": error.code}
+    return to_json(fields | {"message": str(error)})
+
+
+def show(
+    style: str,
+    report: Callable[[], Sequence[Block]],
+    document: Callable[[], Any],
+    junit: Callable[[], str] = str,
+) -> None:
     """Print a result in the chosen format, building only that one."""
-    if style == "json":
-        say(to_json(document()))
-    else:
-        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-        blocks = report()
-        say(
-            to_markdown(blocks, MAX_MARKDOWN_BYTES)
-            if style == "markdown"
-            else to_text(blocks, width)
-        )
+    match style:
+        case "json":
+            say(to_json(document()))
+        case "junit":
+            say(junit())
+        case "markdown":
+            say(to_markdown(report(), MAX_MARKDOWN_BYTES))
+        case _:
+            width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+            say(to_text(report(), width))
+
+
+def note(line: str) -> None:
+    """Print one line on stderr. It may hold a path or an id, so control characters are spelled."""
+    say(visible(line), to_stderr=True)
 
 
 def say(text: str, *, to_stderr: bool = False) -> None:

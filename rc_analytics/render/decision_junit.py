@@ -1,14 +1,12 @@
 """A decision as test results: a test for each rule, and a failed one for each evidence issue."""
 
-from rc_analytics.errors import RcaError
 from rc_analytics.gate.decision import Decision, Verdict
 from rc_analytics.render.decision import explanation, issue_note, item_notes, measured, subject
 from rc_analytics.render.document import Verbatim
-from rc_analytics.render.junit import Case, to_junit
+from rc_analytics.render.junit import MAX_TEXT, Case, to_junit
 from rc_analytics.render.lines import Pieces, agreement_note, explained
 
 _SUITE = "rca check"
-_LIMIT = 10_000
 
 
 def decision_junit(decision: Decision) -> str:
@@ -27,11 +25,7 @@ def decision_junit(decision: Decision) -> str:
     return to_junit(suite, cases, properties, notes=list(item_notes(decision)))
 
 
-def error_junit(error: RcaError) -> str:
-    return to_junit(_SUITE, [Case(error.code, "error", Verbatim(str(error), _LIMIT))])
-
-
 def _case(verdict: Verdict, agreement: Pieces) -> Case:
     message = [f"{verdict.status}: ", measured(verdict), "; ", *explained(verdict.reason)]
     details = [line for line in (explanation(verdict), agreement) if line]
-    return Case(Verbatim(verdict.id, _LIMIT), verdict.status, message, details)
+    return Case(Verbatim(verdict.id, MAX_TEXT), verdict.status, message, details)

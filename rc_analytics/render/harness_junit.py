@@ -4,16 +4,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rc_analytics.errors import RcaError
 from rc_analytics.harness.comparison import Comparison
 from rc_analytics.harness.reporting import Report
 from rc_analytics.render.document import Line, Verbatim
 from rc_analytics.render.harness import ROWS_SHOWN, difference_line, note_line, rule_note
-from rc_analytics.render.junit import Case, to_junit
+from rc_analytics.render.junit import MAX_TEXT, Case, to_junit
 from rc_analytics.render.lines import id_list
 
 _SUITE = "rca harness"
-_LIMIT = 10_000
 
 
 def report_junit(report: Report) -> str:
@@ -30,7 +28,7 @@ def report_junit(report: Report) -> str:
 def comparison_junit(comparison: Comparison) -> str:
     """A test for the cases' statuses, for each check that moved, and for missing cases."""
     if comparison.refusal:
-        tests = [Case(comparison.refusal, "error", Verbatim(comparison.reason or "", _LIMIT))]
+        tests = [Case(comparison.refusal, "error", Verbatim(comparison.reason or "", MAX_TEXT))]
     else:
         moved = comparison.checks.partition_by("check", as_dict=True)
         tests = [_moves("cases", comparison.cases, difference_line(comparison))]
@@ -43,10 +41,6 @@ def comparison_junit(comparison: Comparison) -> str:
     names = (Verbatim(comparison.base.name), " ", Verbatim(comparison.head.name))
     notes = list(map(note_line, comparison.notes))
     return to_junit([f"{_SUITE} compare ", *names], tests, notes=notes)
-
-
-def error_junit(error: RcaError) -> str:
-    return to_junit(_SUITE, [Case(error.code, "error", Verbatim(str(error), _LIMIT))])
 
 
 def _groups(report: Report) -> Iterator[Case]:
@@ -84,4 +78,4 @@ def _listed(what: str, ids: pl.Series) -> Line:
 
 
 def _named(kind: str, name: str) -> Line:
-    return [f"{kind} ", Verbatim(name, _LIMIT)]
+    return [f"{kind} ", Verbatim(name, MAX_TEXT)]

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from rc_analytics.render.document import Line, plain
+from rc_analytics.errors import RcaError
+from rc_analytics.render.document import Line, Verbatim, plain
+
+MAX_TEXT = 10_000
 
 # A skipped test reads as green, so what is indeterminate is a failure.
 _TAGS = {"fail": "failure", "indeterminate": "failure", "error": "error", "skipped": "skipped"}
@@ -53,6 +56,11 @@ def to_junit(
     ElementTree.indent(root)
     markup = ElementTree.tostring(root, encoding="us-ascii").decode()
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{markup}'
+
+
+def error_junit(suite: str, error: RcaError) -> str:
+    """What stands in a report's place when it could not be made."""
+    return to_junit(suite, [Case(error.code, "error", Verbatim(str(error), MAX_TEXT))])
 
 
 def _legal(line: Line) -> str:

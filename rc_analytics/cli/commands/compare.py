@@ -6,18 +6,12 @@ import click
 from click import option
 
 from rc_analytics.cli.console import format_option, show, working
+from rc_analytics.cli.options import pair_options
 
 
 @click.command("compare")
 @click.argument("evidence")
-@option("--candidate-id", "candidate", metavar="ID", help="Needed where EVIDENCE has several.")
-@option("--baseline", metavar="EVIDENCE", help="Other evidence that holds it, or `accepted`.")
-@option(
-    "--baseline-candidate-id",
-    "baseline_candidate",
-    metavar="ID",
-    help="Needed where the baseline's evidence has several.",
-)
+@pair_options
 @option(
     "--by",
     multiple=True,

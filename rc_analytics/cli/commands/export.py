@@ -5,8 +5,7 @@ from typing import Any
 import click
 from click import option
 
-from rc_analytics.cli.console import say, working
-from rc_analytics.render.document import visible
+from rc_analytics.cli.console import note, working
 
 
 @click.command("export")
@@ -38,6 +37,6 @@ def command(output: str, **options: Any) -> None:
 
     with working("Exporting"):
         exported = export(output=output, **options)
-    say(visible(f"Wrote {counted(exported.rows, 'row')} to {output}."), to_stderr=True)
+    note(f"Wrote {counted(exported.rows, 'row')} to {output}.")
     if exported.guarded:
-        say(guard_note(exported.guarded), to_stderr=True)
+        note(guard_note(exported.guarded))

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import option
 
-from rc_analytics.cli.console import format_option, say, show, working
+from rc_analytics.cli.console import format_option, note, say, show, working
 from rc_analytics.errors import RcaError
-from rc_analytics.render.document import Paragraph, to_json, to_text, visible
+from rc_analytics.render.document import Paragraph, to_json, to_text
 
 if TYPE_CHECKING:
     from rc_analytics.harness.run import Note
@@ -66,10 +66,7 @@ def report(style: str, **options: Any) -> int:
 
     with working("Reading"):
         result = harness.report(**options)
-    if style == "junit":
-        say(report_junit(result))
-    else:
-        show(style, lambda: run_report(result), result.to_dict)
+    show(style, lambda: run_report(result), result.to_dict, lambda: report_junit(result))
     _warn(result.notes if style in ("json", "junit") else [])
     return result.exit_code
 
@@ -96,13 +93,14 @@ def compare(style: str, **options: Any) -> int:
     try:
         with working("Comparing"):
             result = harness.compare(**options)
-        if style == "junit":
-            say(comparison_junit(result))
-        else:
-            notes = (
-                notes_report(result.notes) if style == "markdown" else []
-            )  # a comment has no stderr
-            show(style, lambda: comparison_report(result) + notes, result.to_dict)
+        # A pull request's comment has no stderr.
+        notes = notes_report(result.notes) if style == "markdown" else []
+        show(
+            style,
+            lambda: comparison_report(result) + notes,
+            result.to_dict,
+            lambda: comparison_junit(result),
+        )
     except RcaError as error:
         return _fail(error, style, 1 if error.code == "run_not_found" else 2)
     _warn(result.notes)
@@ -167,10 +165,10 @@ def _fail(error: RcaError, style: str, code: int) -> int:
         envelope = {"schema_version": "1", "kind": "harness", "status": "error", "rules": []}
         say(to_json(envelope | {"exit_code": code, "error": error.code, "message": str(error)}))
     elif style == "junit":
-        from rc_analytics.render.harness_junit import error_junit
+        from rc_analytics.render.junit import error_junit
 
-        say(error_junit(error))
-    say(visible(f"error: {error}"), to_stderr=True)
+        say(error_junit("rca harness", error))
+    note(f"error: {error}")
     return code
 
 

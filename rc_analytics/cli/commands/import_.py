@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from rc_analytics.cli.commands.score import Sectioned, given, scoring_options, show_ranking, under
-from rc_analytics.cli.console import say, working
+from rc_analytics.cli.console import note, working
+from rc_analytics.cli.options import Sectioned, given, scoring_options, under
+from rc_analytics.cli.results import show_ranking
 
 _logs = under("Logs")
 
@@ -41,4 +42,4 @@ def command(style: str, **options: Any) -> None:
         evidence = import_log(**given(options))
     show_ranking(evidence, style, options)
     if score_column(NO_SCORE) in evidence.manifest.metrics[0].options.values():
-        say("The log has no scores. --metric scores its outputs.", to_stderr=True)
+        note("The log has no scores. --metric scores its outputs.")

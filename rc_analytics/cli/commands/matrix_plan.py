@@ -6,9 +6,9 @@ import click
 import msgspec
 from click import option
 
-from rc_analytics.cli.console import format_option, say, show, working
+from rc_analytics.cli.console import format_option, note, say, show, working
 from rc_analytics.errors import RcaError, WriteError
-from rc_analytics.render.document import Line, Paragraph, Verbatim, to_json, visible
+from rc_analytics.render.document import Line, Paragraph, Verbatim, to_json
 from rc_analytics.render.figures import counted
 
 
@@ -45,7 +45,7 @@ def command(matrix: str, output: str | None, prices: str | None, style: str) -> 
         lambda: facts | msgspec.to_builtins(plan.estimate),
     )
     if output is not None:
-        say(visible(f"Wrote {output}. `rca eval` runs it."), to_stderr=True)
+        note(f"Wrote {output}. `rca eval` runs it.")
 
 
 def report_error(error: RcaError, style: str) -> int:
@@ -59,5 +59,5 @@ def report_error(error: RcaError, style: str) -> int:
     else:
         reason = "invalid_matrix_input"
     say(to_json({"schema_version": 1, "status": "error", "exit_code": 1, "reason": reason}))
-    say(visible(f"error: {error}"), to_stderr=True)
+    note(f"error: {error}")
     return 1

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import option
 
-from rc_analytics.cli.commands.eval import report_error as report_error  # a stop is exit 2
-from rc_analytics.cli.commands.score import Sectioned, under
 from rc_analytics.cli.console import format_option, say, show, working
+from rc_analytics.cli.options import Sectioned, under
+from rc_analytics.cli.results import report_stop
 from rc_analytics.documents import decode, read_bytes
 from rc_analytics.errors import InputError
 from rc_analytics.files import local_path, refuse_overlap
@@ -18,6 +18,8 @@ from rc_analytics.render.document import Paragraph, visible
 if TYPE_CHECKING:
     from rc_analytics.evidence.evidence import Evidence
     from rc_analytics.redteam.traces import Secrets
+
+report_error = report_stop
 
 _agent, _calls, _results = map(under, ("Agent", "Calls", "Results"))
 _judge = _results(

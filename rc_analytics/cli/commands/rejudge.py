@@ -5,12 +5,14 @@ from typing import Any
 import click
 from click import option
 
-from rc_analytics.cli.commands.eval import report_error as report_error  # a stop is exit 2
-from rc_analytics.cli.commands.score import show_ranking
 from rc_analytics.cli.console import format_option, working
+from rc_analytics.cli.options import call_options
+from rc_analytics.cli.results import report_stop, show_ranking
 from rc_analytics.documents import decode, read_bytes
 from rc_analytics.errors import InputError
 from rc_analytics.files import local_path, refuse_overlap
+
+report_error = report_stop
 
 
 @click.command("rejudge")
@@ -30,11 +32,7 @@ from rc_analytics.files import local_path, refuse_overlap
 @option("--quality-bar", type=float, metavar="0..1", help="The mean that a winner must reach.")
 @option("--out", metavar="PATH", required=True, help="The new evidence: a folder, or a .json file.")
 @option("--save", is_flag=True, help="Keep the run in the store: see `rca runs`.")
-@option("--concurrency", type=int, metavar="N", help="Calls at once (default 8).")
-@option("--retries", type=int, metavar="N", help="Of a call that may work later (default 3).")
-@option("--timeout", type=float, metavar="SECONDS", help="For each attempt (default 120).")
-@option("--max-cost", type=float, metavar="USD", help="Stop, resumably, before spending more.")
-@option("--prices", metavar="FILE", help="Your own price table.")
+@call_options
 @option("--retry-errors", is_flag=True, help="Ask again only where the last such command failed.")
 @format_option()
 def command(style: str, rubric_file: str | None, **options: Any) -> int:

@@ -1,21 +1,18 @@
 """`rca score`."""
 
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from rc_analytics.cli.console import format_option, say, show, working
+from rc_analytics.cli.console import working
+from rc_analytics.cli.options import Sectioned, given, scoring_options, under
+from rc_analytics.cli.results import show_ranking
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.render.document import visible
 
 if TYPE_CHECKING:
     from rc_analytics.evidence.evidence import Evidence
 
-Command = Callable[..., Any]
-
-_WRITTEN = ("evidence", "evidence_json", "report_json")
 _COLUMN_FLAGS = {
     "id_col": "item_id",
     "input_col": "input",
@@ -23,103 +20,6 @@ _COLUMN_FLAGS = {
     "output_col": "output",
     "candidate_col": "candidate_id",
 }
-
-
-class _Option(click.Option):
-    def __init__(self, *names: Any, heading: str, **settings: Any) -> None:
-        super().__init__(*names, **settings)
-        self.heading = heading
-
-
-class Sectioned(click.Command):
-    """Lists its options under headings."""
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
-        for heading, group in groupby(options, lambda o: getattr(o, "heading", "Results")):
-            with formatter.section(heading):
-                formatter.write_dl(list(filter(None, (o.get_help_record(ctx) for o in group))))
-
-
-def under(heading: str) -> Callable[..., Callable[[Command], Command]]:
-    """Declares options of one section of the help."""
-
-    def option(names: str, metavar: str | None, text: str, **settings: Any) -> Any:
-        return click.option(
-            *names.split(), cls=_Option, heading=heading, metavar=metavar, help=text, **settings
-        )
-
-    return option
-
-
-def scoring_options(function: Command) -> Command:
-    """The options of every command that makes evidence from outputs."""
-    scoring, results = under("Scoring"), under("Results")
-    options = [
-        scoring(
-            "--metric",
-            "NAME_OR_JSON",
-            "A name from `rca metrics`, JSON with options, or FILE.py:NAME. "
-            "Of several, the first is the quality metric.",
-            multiple=True,
-        ),
-        scoring(
-            "--extract",
-            "RULE",
-            "Find the answer in each output: json, number, choice, boxed or a regular expression.",
-        ),
-        scoring("--extract-reference", "RULE", "The same, for each reference."),
-        scoring(
-            "--reference-candidate", "ID", "With no labels, measure agreement with this candidate."
-        ),
-        scoring("--quality-bar", "0..1", "The mean that a winner must reach.", type=float),
-        scoring(
-            "--objective",
-            None,
-            "What ranks the candidates that clear the bar (default quality).",
-            type=click.Choice(["quality", "cost", "latency"]),
-        ),
-        results("--experiment-id", "ID", "Names the feature under test. `check` needs it."),
-        results("--configurations", "FILE", "Each candidate's settings. `check` needs it."),
-        results("--name", "TEXT", "A title for this run."),
-        results("--evidence", "DIR", "Write an evidence folder."),
-        results("--evidence-json", "FILE", "Write the evidence as one JSON file."),
-        results("--report-json", "FILE", "Write the upload file."),
-        results("--save", None, "Keep the run in the store: see `rca runs`.", is_flag=True),
-        format_option(),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
-
-
-def show_ranking(evidence: "Evidence", style: str, options: dict[str, Any]) -> None:
-    from rc_analytics.formats.evidence_writer import summary_document
-    from rc_analytics.render.ranking import ranking_report
-
-    kept = {"run_id": evidence.name} if options.get("save") else {}
-    show(style, lambda: ranking_report(evidence), lambda: kept | summary_document(evidence))
-    if kept:
-        say(f"Kept as run {evidence.name}.", to_stderr=True)
-    if written := ", ".join(filter(None, map(options.get, _WRITTEN))):
-        is_shared = _in_bucket(options.get("evidence"))
-        readers = "whoever can read that bucket" if is_shared else "your user alone"
-        say(visible(f"Wrote {written}, with all case text, for {readers}."), to_stderr=True)
-
-
-def _in_bucket(path: str | None) -> bool:
-    return (path or "").startswith("s3://")
-
-
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that the command line has, with the metrics' files read."""
-    from rc_analytics.metrics.command_line import resolve
-
-    chosen = {name: value for name, value in options.items() if value not in (None, ())}
-    if "metric" in chosen:
-        written = [options[name] for name in _WRITTEN if not _in_bucket(options[name])]
-        chosen["metric"] = resolve(chosen["metric"], written=written)
-    return chosen
 
 
 _tables = under("Tables")

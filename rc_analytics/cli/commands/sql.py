@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import option
 
-from rc_analytics.cli.console import say, working
+from rc_analytics.cli.console import note, say, working
 from rc_analytics.documents import decode, read_bytes
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import local_path, refuse_overlap
-from rc_analytics.render.document import to_json, to_markdown, to_text, visible
+from rc_analytics.render.document import to_json, to_markdown, to_text
 
 if TYPE_CHECKING:
     from rc_analytics.evidence.session import Session
@@ -81,11 +81,11 @@ def command(
         rows = database.spooled(query, values)
         if output:
             guarded = write_table(rows, output, str(style), raw=raw)
-            say(visible(f"Wrote {output}."), to_stderr=True)
+            note(f"Wrote {output}.")
         else:
             write = sys.stdout.buffer.write if raw else _print_inert
             guarded = write_text(rows, write, str(style), raw=raw)
-    return say(guard_note(guarded), to_stderr=True) if guarded else None
+    return note(guard_note(guarded)) if guarded else None
 
 
 @contextmanager
