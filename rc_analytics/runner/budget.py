@@ -1,4 +1,4 @@
-"""Caps on spending. A call starts only if what is left would bear the most that it can cost."""
+"""Caps on spending: a run's own, and an allowance that no call can pass."""
 
 import asyncio
 import math
@@ -171,16 +171,18 @@ class Budget:
             return price
         if self._held:
             return None
-        risk = "pass the cap" if worst is None else f"cost ${worst:.6g}"
+        # Few replies come near their limit, so a run that its cap would bear goes on, call by call.
+        if round(left - self._guess(provider, request, left), 12) >= 0:
+            return price
+        risk = f"cost ${worst:.6g}" if self._allowance and worst else "pass the cap"
         problem = f"${spent:.6g} of ${cap:.6g} is spent, and the next call could {risk}"
-        fix = "raise it" + ", or lower the candidates' max_tokens" * (worst is not None)
         if self._allowance and (cap, spent) == caps[-1]:
             fix = "ask the user to start `rca mcp` with a higher --max-cost"
             raise RunStoppedError("the server's cap", problem, fix, "server_cap_reached")
-        raise RunStoppedError("--max-cost", problem, fix, "max_cost_reached")
+        raise RunStoppedError("--max-cost", problem, "raise it", "max_cost_reached")
 
     def _guess(self, provider: Provider, request: Request, left: float) -> float:
-        """For a reply of any length: the dearest call so far, or this prompt alone if dearer."""
+        """The dearest call so far, or this prompt alone if dearer. An allowance takes no guess."""
         if self._allowance or not left:
             return math.inf
         prompt = Usage(_bytes(request) // BYTES_PER_TOKEN, 0)
@@ -188,8 +190,9 @@ class Budget:
         return max(self._dearest.get(id(provider), left), least or 0)  # a first call goes alone
 
     def _charge(self, cost: float | None, worst: float | None) -> None:
-        """The journal counts the known costs of its own run."""
+        """A run's own cap is on known spend, which its journal counts."""
+        if not self._allowance:
+            return
         if cost is None:
             self._unreported += (cost := worst or 0)
-        if self._allowance:
-            self._allowance.spent_usd += cost
+        self._allowance.spent_usd += cost

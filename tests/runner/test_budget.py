@@ -1,7 +1,8 @@
 import pytest
 
 from rc_analytics import RunStoppedError, evaluate
-from rc_analytics.runner.budget import worst_case
+from rc_analytics.runner.budget import Allowance, worst_case
+from rc_analytics.runner.evaluate import Evaluation
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Audio, Request
 from tests.runner.experiments import candidate, experiment
@@ -43,9 +44,22 @@ def test_the_worst_case_follows_from_the_published_prices(model, params, request
         pytest.param([chat("late", delay=5)], 0.25, 2, id="a-call-that-timed-out-may-be-billed"),
     ],
 )
-def test_a_cap_holds_where_replies_have_a_limit(serve, script, cap, calls):
+def test_an_allowance_holds(serve, script, cap, calls):
     server = serve(script)
-    timeout = 1 if script[0].delay else None
+    options = {"prices": BY_REPLY, "timeout": 1 if script[0].delay else None}
     with pytest.raises(RunStoppedError, match=r"could cost \$0.1\."):
-        evaluate(experiment(TEN_CENTS, items=9), prices=BY_REPLY, max_cost=cap, timeout=timeout)
+        Evaluation(experiment(TEN_CENTS, items=9), Allowance(cap), **options).run()
     assert len(server.requests) == calls
+
+
+def test_a_run_that_costs_less_than_its_cap_ends_though_no_worst_case_fits(serve):
+    serve([costing(1)])
+    evidence = evaluate(experiment(TEN_CENTS, items=9), prices=BY_REPLY, max_cost=0.09)
+    assert evidence.ranking[0].total_cost_usd == pytest.approx(0.09)
+
+
+def test_one_call_at_most_passes_a_runs_own_cap(serve):
+    server = serve([costing(1), costing(10)])
+    with pytest.raises(RunStoppedError, match=r"\$0.11 of \$0.09 is spent"):
+        evaluate(experiment(TEN_CENTS, items=9), prices=BY_REPLY, max_cost=0.09)
+    assert len(server.requests) == 2
