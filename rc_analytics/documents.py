@@ -157,10 +157,12 @@ def refuse_excess(document: object, place: object, max_values: float = math.inf)
     raise _too_deep(place)
 
 
-def convert(value: object, kind: type[T], place: object, *, fix: str, code: str) -> T:
-    """Check `value` against a type. The error names the field."""
+def convert(
+    value: object, kind: type[T], place: object, *, fix: str, code: str, strict: bool = True
+) -> T:
+    """Check `value` against a type. The error names the field. Unless `strict`, 5.0 may be 5."""
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=strict)
     except UnicodeError:
         raise InputError(place, "some text is not UTF-8", fix, code) from None
     except msgspec.ValidationError as error:

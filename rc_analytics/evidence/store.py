@@ -22,7 +22,7 @@ from rc_analytics.documents import convert, read_bytes
 from rc_analytics.drafts import discard, new_draft, write_private
 from rc_analytics.errors import InputError, WriteError, first_line, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
-from rc_analytics.evidence.manifest import Manifest, Objective, read_manifest
+from rc_analytics.evidence.manifest import Objective, read_manifest
 from rc_analytics.evidence.parts import altered_files
 from rc_analytics.evidence.ranking import Standing
 from rc_analytics.files import PathLike, local_path, write_file, writing
@@ -30,6 +30,7 @@ from rc_analytics.files import PathLike, local_path, write_file, writing
 STORE_VERSION = 1
 LATEST = "latest"
 RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{6}")
+SCRIPTED = "no model ran for the demo provider, whose replies are scripted"
 
 _MARKER = "store.json"
 _RECORD = "run.json"
@@ -68,6 +69,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """False for figures that came with no case evidence, which are only what their sender says."""
     caveats: tuple[str, ...] = ()
     """Why the run is not fit to publish."""
+    notes: tuple[str, ...] = ()
+    """What else a reader should know of an upload, such as its writer's own warnings."""
     upload_sha256: str | None = None
     """Of the upload that brought the run, by which a second push of it is known."""
 
@@ -185,6 +188,12 @@ class Store:
         evidence.ranking = run.ranking
         return evidence
 
+    def with_caveats(self, run: RunRecord) -> RunRecord:
+        """The first release's records hold none, so the evidence is asked."""
+        if run.caveats or not run.has_cases:
+            return run
+        return msgspec.structs.replace(run, caveats=_caveats(self.evidence(run)))
+
     def accept(
         self,
         run_id: str,
@@ -287,12 +296,15 @@ def record_of(evidence: Evidence) -> RunRecord:
         n_receipts=evidence.receipt_count,
         sha256=digest(manifest.encode()),
         items_sha256=json_digest([part.sha256 for part in manifest.tables.items]),
-        caveats=caveats_of(manifest),
+        caveats=_caveats(evidence),
     )
 
 
-def caveats_of(manifest: Manifest) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(flaw.code.replace("_", " ") for flaw in manifest.flaws))
+def _caveats(evidence: Evidence) -> tuple[str, ...]:
+    flaws = [flaw.code.replace("_", " ") for flaw in evidence.manifest.flaws]
+    configurations = filter(None, (one.configuration for one in evidence.roster.values()))
+    scripted = [SCRIPTED for one in configurations if one.provider == "demo"]
+    return tuple(dict.fromkeys([*scripted, *flaws]))
 
 
 def _sweep(runs: Path) -> None:

@@ -24,7 +24,7 @@ from rc_analytics.evidence.store import LATEST, Acceptance, RunRecord, Store
 
 STORE_TABLES = ("runs", "standings", "acceptances")
 
-_NOT_COLUMNS = ("ranking", "caveats", "upload_sha256")
+_NOT_COLUMNS = ("ranking", "caveats", "notes", "upload_sha256")
 _TYPES: dict[object, type[pl.DataType]] = {
     "n_items": pl.Int64,
     "n_receipts": pl.Int64,

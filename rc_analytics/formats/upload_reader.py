@@ -1,7 +1,7 @@
 """Reading the upload file: ours, RedCrown's and a harness's, with cases or with figures alone."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -13,6 +13,7 @@ from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import SourceFile
 from rc_analytics.evidence.manifest import Fraction, Objective
 from rc_analytics.evidence.ranking import Standing, in_order
+from rc_analytics.evidence.store import SCRIPTED
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
 from rc_analytics.metrics.metric import MISSING_SCORE, Signature
 from rc_analytics.tables import MAX_AMOUNT, RESERVED
@@ -79,7 +80,6 @@ class _Upload(msgspec.Struct, kw_only=True):
     objective: Objective = "quality"
     reference_source: str = "labels"
     repeat_n: int | None = None
-    caveats: tuple[str, ...] = ()
     step: _Step = msgspec.field(default_factory=_Step)
     candidates: Annotated[list[_Stated], msgspec.Meta(min_length=1, max_length=MAX_CANDIDATES)]
 
@@ -95,11 +95,35 @@ class Figures:
     quality_bar: float
     reference_source: str
     ranking: list[Standing]
-    caveats: tuple[str, ...]
+
+
+class Warnings(NamedTuple):
+    """What a file says against itself, as `RunRecord` keeps it."""
+
+    caveats: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class _Provided(msgspec.Struct):
+    provider: str | None = None
+
+
+class _Warned(msgspec.Struct):
+    caveats: tuple[str, ...] = ()
+    candidates: list[_Provided] = []
+
+
+def read_warnings(raw: dict[str, Any], source: SourceFile) -> Warnings:
+    """RedCrown's are free text under `*_caveat`. Only the one about its demo bars a link."""
+    stated = convert(raw, _Warned, source.path, fix=_FIX, code="invalid_upload")
+    is_scripted = raw.get("demo_caveat") or any(c.provider == "demo" for c in stated.candidates)
+    texts = (text for key, text in raw.items() if key.endswith("_caveat") and isinstance(text, str))
+    notes = tuple(f"Its writer warns: {text}" for text in texts if text.strip())
+    return Warnings((SCRIPTED,) * bool(is_scripted) + stated.caveats, notes)
 
 
 def read_upload(raw: dict[str, Any], source: SourceFile) -> StoredRun | Figures:
-    upload = convert(raw, _Upload, source.path, fix=_FIX, code="invalid_upload")
+    upload = convert(raw, _Upload, source.path, fix=_FIX, code="invalid_upload", strict=False)
     if len({stated.id for stated in upload.candidates}) < len(upload.candidates):
         raise InputError(source.path, "candidate ids are repeated", _FIX, "invalid_upload")
     order = {name: number for number, name in enumerate(upload.step.candidate_order)}
@@ -123,7 +147,6 @@ def read_upload(raw: dict[str, Any], source: SourceFile) -> StoredRun | Figures:
         upload.quality_bar,
         upload.reference_source,
         in_order(standings, upload.objective),
-        upload.caveats,
     )
 
 

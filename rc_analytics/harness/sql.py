@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rc_analytics.evidence.session import Session, session
+from rc_analytics.evidence.session import Confinement, Session, session
 from rc_analytics.files import PathLike
 from rc_analytics.harness.rulings import GivenRulings, read_rulings
 from rc_analytics.harness.run import JOURNALS, META, find_runs, read_run
@@ -20,7 +20,9 @@ def is_runs_folder(path: PathLike) -> bool:
 
 
 @contextmanager
-def journal_session(runs: PathLike, rulings: GivenRulings = None) -> Iterator[Session]:
+def journal_session(
+    runs: PathLike, rulings: GivenRulings = None, *, confined: bool = False
+) -> Iterator[Session]:
     ruled = read_rulings(rulings)
     parts: dict[str, list[pl.DataFrame]] = {"cases": [], "checks": []}
     for folder in find_runs(runs):
@@ -31,7 +33,8 @@ def journal_session(runs: PathLike, rulings: GivenRulings = None) -> Iterator[Se
                 rows.with_columns(as_text).select(pl.lit(run.name).alias("run"), pl.all())
             )
     frames = {f"_{table}": pl.concat(rows) for table, rows in parts.items()}
-    with session({table: f"from _{table}" for table in parts}, frames=frames) as database:
+    views = {table: f"from _{table}" for table in parts}
+    with session(views, Confinement([]) if confined else None, frames) as database:
         yield database
 
 

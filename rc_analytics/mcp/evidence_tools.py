@@ -1,5 +1,7 @@
 """Tools that make evidence from files, and put questions to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -9,6 +11,7 @@ import rc_analytics as rc
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.manifest import Fraction, Objective
 from rc_analytics.evidence.queries import named_queries
+from rc_analytics.evidence.session import Session
 from rc_analytics.formats.tabular import several
 from rc_analytics.mcp.replies import Page, Reply
 from rc_analytics.mcp.store_tools import report_of
@@ -227,14 +230,11 @@ def sql(
     score is null, which avg() leaves out. It cannot read files. Add ORDER BY before you page.
 
     evidence: A run_id, `latest` or a path. Several are stacked under a `run` column. With none, it
-      reads every kept run, and the tables runs, standings and acceptances too.
+      reads every kept run, and the tables runs, standings and acceptances too. A folder of harness
+      runs has the tables cases and checks.
     parameters: The value of each $name, as in {"candidate": "v2"}.
     """
-    from rc_analytics.analysis.query import asking, open_runs
-
-    given = None if evidence is None else list(map(workspace.evidence, several(evidence)))
-    runs = workspace.store() if given is None else open_runs(given)
-    with asking(runs, query, parameters, confined=True) as (database, values):
+    with _asking(workspace, query, evidence, parameters or {}) as (database, values):
         assert database.confinement
         # This caller may read the cases, so an error may quote them.
         candid = replace(database, confinement=replace(database.confinement, quotes_values=True))
@@ -277,6 +277,23 @@ def harness_compare(
             changes += [{"change": change, **row} for row in level[change]]
             level[change] = len(level[change])
     return result | {"changes": Page.of(changes, offset, limit)}
+
+
+@contextmanager
+def _asking(
+    workspace: Workspace, query: str, evidence: str | list[str] | None, parameters: dict[str, Any]
+) -> Iterator[tuple[Session, dict[str, Any]]]:
+    from rc_analytics.analysis.query import asking, open_runs
+    from rc_analytics.harness.sql import is_runs_folder, journal_session
+
+    given = [] if evidence is None else list(map(workspace.evidence, several(evidence)))
+    if len(given) == 1 and is_runs_folder(given[0]):
+        with journal_session(workspace.folder(given[0], depth=2), confined=True) as database:
+            yield database, parameters
+    else:
+        runs = workspace.store() if evidence is None else open_runs(given)
+        with asking(runs, query, parameters, confined=True) as asked:
+            yield asked
 
 
 def _tables(workspace: Workspace, patterns: str | list[str]) -> Any:

@@ -19,10 +19,11 @@ from rc_analytics.files import PathLike, draft_prefix, local_path
 from rc_analytics.mcp.catalog import TOOLS
 from rc_analytics.mcp.replies import Reply
 from rc_analytics.mcp.tool import Tool
-from rc_analytics.mcp.workers import Workers
+from rc_analytics.mcp.worker import tool_workers
 from rc_analytics.mcp.workspace import Grants, Workspace
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers.provider import in_thread
+from rc_analytics.workers import Workers
 
 _WARNINGS = {"spends": " (spends money)", "publishes": " (publishes case text)"}
 _INSTRUCTIONS = """\
@@ -52,7 +53,7 @@ def serve(folder: PathLike = ".", prices: PathLike | None = None, **allowed: Any
 
 async def _until_left(workspace: Workspace) -> None:
     """Serve until stdin ends or a signal comes. Either way, nothing goes on working or spending."""
-    jobs, workers, loop = workspace.jobs, Workers(workspace.grants), asyncio.get_running_loop()
+    jobs, workers, loop = workspace.jobs, tool_workers(workspace.grants), asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, signals.put_nowait, number)
@@ -99,7 +100,7 @@ async def _reply(
     if not tool.in_worker:
         return await in_thread(lambda: tool.call(workspace, arguments))
     try:
-        return await workers.call(name, arguments)
+        return await workers.call(name, Reply, name, arguments)
     except RcaError as error:
         return tool.failure(workspace, error)
 

@@ -15,8 +15,8 @@ from rc_analytics.mcp.jobs import Job
 from rc_analytics.mcp.replies import Page, Reply
 from rc_analytics.mcp.tool import Limit, Offset
 from rc_analytics.mcp.workspace import Workspace
-from rc_analytics.render.evaluation import NO_MODEL_RAN
 from rc_analytics.runner.budget import RunStoppedError
+from rc_analytics.sharing.grants import Links, link_address, required_served_url, served_url
 
 RunId = Annotated[str, Meta(description="From another tool's reply, or `latest`.")]
 Wait = Annotated[
@@ -106,8 +106,6 @@ def share_run(
     """Publish a run: make a proof link with which anyone who can reach the user's `rca serve` reads
     its report and all of its case text, with no login. Use it only when the user asks for a link.
     """
-    from rc_analytics.sharing.grants import Links, link_address, required_served_url
-
     store, run_id = workspace.store(), workspace.run_id(run_id)
     url = required_served_url(store)
     try:
@@ -125,15 +123,16 @@ def share_run(
 
 
 def report_of(store: Store, run_id: str, offset: int = 0, limit: int = 20) -> Reply:
-    run = store.run(run_id)
+    run = store.with_caveats(store.run(run_id))
     fields = msgspec.structs.asdict(run).items()
     facts = {name: value for name, value in fields if name != "ranking" and "sha256" not in name}
     ranked = [
         {k: v for k, v in msgspec.structs.asdict(one).items() if v is not None or k in _ALWAYS_TOLD}
         for one in run.ranking
     ]
-    notes = [NO_MODEL_RAN] * _is_scripted(store, run)
-    return {"status": "done", **facts, "notes": notes, "ranked": Page.of(ranked, offset, limit)}
+    if url := served_url(store):
+        facts["report_url"] = f"{url}/runs/{run.run_id}"  # it opens for those who are signed in
+    return {"status": "done", **facts, "ranked": Page.of(ranked, offset, limit)}
 
 
 def awaited(
@@ -164,8 +163,3 @@ def _progress(job: Job) -> Reply:
         "experiment_id": job.file.experiment.experiment_id,
         "calls": {"planned": job.planned, **msgspec.structs.asdict(job.tally)},
     }
-
-
-def _is_scripted(store: Store, run: RunRecord) -> bool:
-    candidates = store.evidence(run).roster.values() if run.has_cases else ()
-    return any(one.configuration and one.configuration.provider == "demo" for one in candidates)

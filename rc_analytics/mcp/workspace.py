@@ -103,11 +103,11 @@ class Workspace:
                 path.stat()
         return found
 
-    def folder(self, given: str | Path) -> Path:
-        """A file, or a folder whose files will be read."""
+    def folder(self, given: str | Path, depth: int = 1) -> Path:
+        """A file, or a folder whose files will be read, to so many levels."""
         path = self.file(given)
-        for link in _links(path, depth=1):
-            self.file(link)
+        for link in _links(path, depth):
+            self.folder(link, depth - 1)
         return path
 
     def document(self, given: str | dict[str, Any], name: str) -> Path | dict[str, Any]:
@@ -150,7 +150,7 @@ class Workspace:
 def _links(folder: Path, depth: int) -> Iterator[Path]:
     """The symbolic links in a folder's first levels. A file has none."""
     try:
-        entries = list(os.scandir(folder))
+        entries = list(os.scandir(folder)) if depth else []
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
@@ -159,7 +159,7 @@ def _links(folder: Path, depth: int) -> Iterator[Path]:
     for entry in entries:
         if entry.is_symlink():
             yield Path(entry)
-        elif depth > 1 and entry.is_dir():
+        elif entry.is_dir():
             yield from _links(Path(entry), depth - 1)
 
 

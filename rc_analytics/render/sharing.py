@@ -1,6 +1,6 @@
 """The reports of `rca push`, `rca tokens` and `rca links`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from rc_analytics.sharing.client import Pushed
 
 NO_CASES = "This run has no case evidence: its figures are as their sender stated them."
+
+_NOTE_LENGTH = 1_000
+_NOTES_SHOWN = 30
 
 
 def pushed_lines(pushed: "Pushed") -> list[str]:
@@ -37,13 +40,18 @@ def pushed_lines(pushed: "Pushed") -> list[str]:
 def figures_report(run: RunRecord) -> list[Block]:
     """A run with no case evidence."""
     terms = f", ranked by {run.objective} against a bar of {figures.plain(run.quality_bar)}."
-    caveats: list[Line] = [["Caveat: ", Verbatim(caveat)] for caveat in run.caveats]
     return [
         Heading(["Experiment ", Verbatim(run.experiment_id or run.name or run.run_id)]),
         Paragraph(["Scored with ", Verbatim(run.metric), f"{terms} {NO_CASES}"]),
         ranking_table(run.ranking),
-        Bullets([*standing_notes(run.ranking), *caveats]),
+        Bullets([*standing_notes(run.ranking), *run_cautions(run)]),
     ]
+
+
+def run_cautions(run: RunRecord) -> Iterator[Line]:
+    if run.caveats:
+        yield ["Not fit to publish: ", Verbatim("; ".join(run.caveats), _NOTE_LENGTH), "."]
+    yield from (Verbatim(note, _NOTE_LENGTH) for note in run.notes[:_NOTES_SHOWN])
 
 
 def tokens_report(tokens: Sequence[Token]) -> list[Block]:

@@ -51,13 +51,13 @@ def require_token(request: Request) -> Token:
 
 def _linked_run(secret: str, store: TheStore) -> RunRecord:
     if run := Links(store).run(secret):
-        return run
+        return store.with_caveats(run)
     problem = "this link is unknown, has expired or was revoked"
     raise InputError("proof link", problem, "ask its sender for a new one", "link_not_found")
 
 
 def _stored_run(run_id: str, store: TheStore) -> RunRecord:
-    return store.run(run_id)
+    return store.with_caveats(store.run(run_id))
 
 
 Caller = Annotated[Token, Depends(require_token)]

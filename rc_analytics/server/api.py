@@ -18,7 +18,7 @@ router = APIRouter(prefix=API)
 public = APIRouter(prefix=API)
 
 Limit = Annotated[int, Query(ge=1, le=1_000)]
-Offset = Annotated[int, Query(ge=0)]
+Offset = Annotated[int, Query(ge=0, le=2_000_000_000)]
 
 
 def as_json(value: object, status: int = 200) -> Response:
@@ -61,9 +61,17 @@ def get_linked_run(run: LinkedRun) -> Response:
 
 @router.get("/runs/{run_id}/receipts")
 def get_receipts(
-    store: TheStore, run: StoredRun, candidate_id: str, limit: Limit = 50, offset: Offset = 0
+    store: TheStore,
+    run: StoredRun,
+    candidate_id: str,
+    only: str = "",
+    kind: str = "",
+    search: str = "",
+    limit: Limit = 50,
+    offset: Offset = 0,
 ) -> Response:
-    page = receipts_page(store.evidence(run), candidate_id, limit, offset)
+    filters = {"only": only, "failure_kind": kind, "search": search}
+    page = receipts_page(store.evidence(run), candidate_id, limit, offset, **filters)
     return as_json({"receipts": json_rows(page.rows), "total": page.total})
 
 

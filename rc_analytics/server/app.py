@@ -1,6 +1,8 @@
 """The application: which routes there are, and which of them need no token."""
 
-from anyio import CapacityLimiter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
@@ -12,6 +14,7 @@ from rc_analytics.sharing.devices import Devices
 from rc_analytics.sharing.grants import Tokens
 from rc_analytics.sharing.messages import DEFAULT_LIMITS, Limits
 from rc_analytics.sharing.remote import origin
+from rc_analytics.sharing.worker import upload_worker
 
 
 class _GuardedApp(FastAPI):
@@ -19,16 +22,23 @@ class _GuardedApp(FastAPI):
         return Guards(super().build_middleware_stack())  # outermost, so that a 500 passes it too
 
 
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    await app.state.uploads.close()
+
+
 def create_app(store: Store, *, url: str | None = None, limits: Limits = DEFAULT_LIMITS) -> FastAPI:
     """The server of `store`. `url` is the address that others use, if it is not loopback."""
     app = _GuardedApp(
+        lifespan=_lifespan,
         openapi_url=None,
         redirect_slashes=False,
         # A span would record the path of a proof link.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.store, app.state.url, app.state.limits = store.create(), url and origin(url), limits
-    app.state.devices, app.state.accepting = Devices(Tokens(store)), CapacityLimiter(1)
+    app.state.devices, app.state.uploads = Devices(Tokens(store)), upload_worker(store, limits)
     failures.install(app)
 
     needing_a_token = [

@@ -15,6 +15,9 @@ _STATUS_BY_ENDING = {
     "_not_found": 404,
     "_conflict": 409,
     "_too_large": 413,
+    "memory_limit": 413,
+    "execution_error": 500,
+    "timeout_limit": 503,
 }
 
 

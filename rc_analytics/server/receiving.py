@@ -1,16 +1,15 @@
 """An upload, from the request's body to the run store."""
 
 from collections.abc import AsyncIterator
-from functools import partial
 
-from anyio import open_file, to_thread
+from anyio import open_file
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
 from rc_analytics.errors import InputError
 from rc_analytics.files import writing
 from rc_analytics.sharing.messages import Kept
-from rc_analytics.sharing.uploads import accept_upload
+from rc_analytics.workers import Workers
 
 _CHUNK_BYTES = 1 << 20
 
@@ -25,10 +24,9 @@ async def receive_upload(request: Request, experiment_id: str | None = None) -> 
             async with await open_file(path, "wb") as file:
                 async for chunk in _chunks(request):
                     await file.write(chunk)
-        accept = partial(accept_upload, experiment_id=experiment_id, limits=state.limits)
         try:
-            # Uploads wait their turn here, where they hold no thread that a reader needs.
-            return await to_thread.run_sync(accept, state.store, path, limiter=state.accepting)
+            uploads: Workers = state.uploads
+            return await uploads.call(path.name, Kept, str(path), experiment_id)
         except InputError as error:
             error.place = error.place.replace(str(path), path.name)
             raise

@@ -8,11 +8,12 @@ from collections import Counter
 from typing import Any
 
 from rc_analytics.evidence.ranking import Standing
-from rc_analytics.evidence.store import RunRecord
-from rc_analytics.formats.upload_reader import Figures
+from rc_analytics.evidence.store import SCRIPTED, RunRecord
 
 WITHHELD = "withheld"
 
+_FLAWS = "flaws in the withheld evidence"
+_NOTES = "Notes on this run were withheld along with its cases."
 _FIGURES = (
     "mean_quality interval quality_bounds n_items n_graded n_scored n_errors ungraded_count"
     " total_cost_usd cost_per_answer_usd cost_known unpriced_errors judge_spend_usd latency_known"
@@ -24,9 +25,10 @@ _FAILURE_KINDS = (
 )
 
 
-def aggregates_only(run: RunRecord | Figures) -> dict[str, Any]:
+def aggregates_only(run: RunRecord) -> dict[str, Any]:
     """An upload file of figures alone."""
     source = run.reference_source
+    caveats = (text if text == SCRIPTED else _FLAWS for text in run.caveats)
     return {
         "experiment_id": run.experiment_id,
         "name": "" if run.experiment_id else run.name,  # without an id, this names the experiment
@@ -34,7 +36,8 @@ def aggregates_only(run: RunRecord | Figures) -> dict[str, Any]:
         "quality_bar": run.quality_bar,
         "objective": run.objective,
         "reference_source": source if source in ("labels", "incumbent") else WITHHELD,
-        "caveats": ["flaws in the withheld evidence"] * bool(run.caveats),
+        "caveats": list(dict.fromkeys(caveats)),
+        "withheld_caveat": _NOTES * bool(run.notes),
         "step": {
             "incumbent_candidate_id": next(s.candidate_id for s in run.ranking if s.is_incumbent)
         },

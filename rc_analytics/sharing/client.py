@@ -16,9 +16,8 @@ import msgspec
 
 from rc_analytics.errors import InputError, RcaError
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.store import RunRecord, record_of
-from rc_analytics.files import PathLike, local_path, reading, writing
-from rc_analytics.formats.upload_reader import Figures
+from rc_analytics.evidence.store import RunRecord, Store, record_of
+from rc_analytics.files import PathLike, draft_prefix, local_path, reading, writing
 from rc_analytics.scoring.loading import evidence_folder, load, named_run
 from rc_analytics.sharing import archives
 from rc_analytics.sharing.aggregates import aggregates_only
@@ -35,12 +34,12 @@ from rc_analytics.sharing.messages import (
 from rc_analytics.sharing.remote import (
     Remote,
     ServerError,
+    known_url,
     origin,
     required_url,
     save_login,
     saved_logins,
 )
-from rc_analytics.sharing.remote import known_url as known_url
 from rc_analytics.sharing.uploads import opened
 
 _SLOW_DOWN_SECONDS = 5
@@ -127,12 +126,9 @@ def _body(source: PathLike | Evidence, *, receipts: bool) -> Iterator[IO[bytes]]
     """What is sent: figures, a zip file of a folder, or the user's file as it is."""
     run = None if isinstance(source, Evidence) else named_run(source)
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
-        if run and not run.has_cases:
-            file.write(_figures(run))
-        elif not receipts:
-            with tempfile.TemporaryDirectory() as scratch, opened(source, Path(scratch)) as sent:
-                result = sent[0]
-                file.write(_figures(record_of(result) if isinstance(result, Evidence) else result))
+        if not receipts or (run and not run.has_cases):
+            record = Store().with_caveats(run) if run else _record(source)
+            file.write(msgspec.json.encode(aggregates_only(record)))
         elif isinstance(source, Evidence) or evidence_folder(source):
             archives.pack(load(source), file)
         else:
@@ -144,8 +140,14 @@ def _body(source: PathLike | Evidence, *, receipts: bool) -> Iterator[IO[bytes]]
         yield file
 
 
-def _figures(run: RunRecord | Figures) -> bytes:
-    return msgspec.json.encode(aggregates_only(run))
+def _record(source: PathLike | Evidence) -> RunRecord:
+    if isinstance(source, Evidence) or evidence_folder(source):
+        return record_of(load(source))
+    with (
+        tempfile.TemporaryDirectory(prefix=draft_prefix()) as scratch,
+        opened(source, Path(scratch)) as (record, _),
+    ):
+        return record
 
 
 def login(url: str | None = None, ask: Callable[[DeviceCode], None] | None = None) -> str:

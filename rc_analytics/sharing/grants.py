@@ -15,15 +15,7 @@ import msgspec
 
 from rc_analytics.documents import convert
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.evidence.store import (
-    Moment,
-    Remark,
-    RunRecord,
-    Store,
-    caveats_of,
-    encoded,
-    read_record,
-)
+from rc_analytics.evidence.store import Moment, Remark, RunRecord, Store, encoded, read_record
 from rc_analytics.files import write_file, writing
 
 MAX_LIFETIME = timedelta(days=36_500)
@@ -155,14 +147,12 @@ class Links(_Grants[Link]):
         self, run_id: str, expires_in: timedelta | None = None, *, publish_anyway: bool = False
     ) -> tuple[Link, str]:
         """A new link, and its secret. A run with caveats is refused unless `publish_anyway`."""
-        run = self.store.run(run_id)
-        # The first release's records hold no caveats, so the manifest is asked.
-        caveats = caveats_of(self.store.evidence(run).manifest) if run.has_cases else run.caveats
-        if caveats and not publish_anyway:
-            problem = f"this run is not fit to publish, since it has flaws: {listing(caveats)}"
-            fix = "score it again, or add --publish-anyway"
+        run = self.store.with_caveats(self.store.run(run_id))
+        if run.caveats and not publish_anyway:
+            problem = f"this run is not fit to publish: {listing(run.caveats)}"
+            fix = "mend that and run it again, or add --publish-anyway"
             raise InputError(run.run_id, problem, fix, "unfit_to_publish")
-        return self._issue(expires_in, run_id=run.run_id, caveats=list(caveats))
+        return self._issue(expires_in, run_id=run.run_id, caveats=list(run.caveats))
 
     def run(self, secret: str) -> RunRecord | None:
         """The run that a live link opens."""

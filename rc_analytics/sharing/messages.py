@@ -8,10 +8,14 @@ import msgspec
 from rc_analytics.evidence.store import RunRecord
 from rc_analytics.sharing.grants import MAX_LIFETIME, Link, Token
 
+UPLOAD_SECONDS = 1_800
+
 
 class Limits(msgspec.Struct, frozen=True):
     upload_bytes: int = 4 << 30
     unpacked_bytes: int = 16 << 30
+    memory_gb: float = 8.0
+    """What a server may hold while it checks one upload."""
 
 
 DEFAULT_LIMITS = Limits()

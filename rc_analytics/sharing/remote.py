@@ -15,12 +15,12 @@ from rc_analytics.documents import convert, parse_object, read_bytes
 from rc_analytics.errors import InputError, RcaError, first_line
 from rc_analytics.evidence.store import encoded
 from rc_analytics.files import write_file
+from rc_analytics.sharing.messages import UPLOAD_SECONDS
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 API = "/api/v1"
 
 _PATIENCE_SECONDS = 30
-_UPLOAD_PATIENCE_SECONDS = 1_800  # the server reads a whole run before it answers
 _MAX_REPLY_BYTES = 64 << 20
 _ADDRESS = re.compile(
     r"(https?)://([\w.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?(?:/api(?:/v1)?)?/?", re.ASCII
@@ -129,7 +129,7 @@ class Remote:
         elif json is not None:
             body, headers["Content-Type"] = msgspec.json.encode(json), "application/json"
         request = Request(self.url + API + path, body, headers, method=method)
-        patience = _UPLOAD_PATIENCE_SECONDS if file else _PATIENCE_SECONDS
+        patience = _PATIENCE_SECONDS + UPLOAD_SECONDS * bool(file)
         try:
             with self._opener.open(request, timeout=patience) as response:
                 status, reply = response.status, response.read(_MAX_REPLY_BYTES)

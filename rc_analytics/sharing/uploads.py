@@ -5,9 +5,8 @@ keeps its stored scores. Nothing that it names is imported, opened or fetched.
 """
 
 import re
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,19 +19,28 @@ from rc_analytics.drafts import discard
 from rc_analytics.errors import InputError, first_line, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.store import RunRecord, Store, new_record, record_of
-from rc_analytics.files import PathLike, local_path, reading, writing
+from rc_analytics.files import PathLike, exclusively, local_path, reading, writing
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
 from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
-from rc_analytics.formats.upload_reader import MAX_CANDIDATES, Figures, read_upload
+from rc_analytics.formats.upload_reader import (
+    MAX_CANDIDATES,
+    Figures,
+    Warnings,
+    read_upload,
+    read_warnings,
+)
+from rc_analytics.metrics import current_scorer, is_outdated
 from rc_analytics.metrics.metric import Signature
-from rc_analytics.scoring.loading import evidence_folder, load, load_stored, open_folder
+from rc_analytics.scoring.loading import evidence_folder, load_stored, open_folder
+from rc_analytics.scoring.rescoring import rescore
+from rc_analytics.scoring.verify import verify
 from rc_analytics.sharing import archives
 from rc_analytics.sharing.messages import DEFAULT_LIMITS, Kept, Limits
 from rc_analytics.tables import CANDIDATES, ITEMS, RECEIPTS, SCORES
 
-_ONE_AT_A_TIME = threading.Lock()  # so that two pushes of one run cannot both find it new
 _MAX_RECORD_BYTES = 4 << 20
 _FIX = "send evidence as rca wrote it"
+_AS_STATED = "The scores of {} are as their sender stated them, and were not computed again."
 
 
 def accept_upload(
@@ -46,44 +54,55 @@ def accept_upload(
 
     `experiment_id` files the run under that experiment, in place of its own.
     """
-    with _ONE_AT_A_TIME, store.draft() as scratch, opened(source, scratch, limits) as sent:
-        result, sha256 = sent
-        if experiment_id is not None:
-            result, sha256 = _under(result, experiment_id), json_digest([sha256, experiment_id])
+    with (
+        store.draft() as scratch,
+        opened(source, scratch, limits, experiment_id) as (record, evidence),
+        exclusively(scratch.parent),  # so that two pushes of one run cannot both find it new
+    ):
         for run in store.runs():
-            if sha256 in (run.upload_sha256, run.sha256):
+            if record.upload_sha256 in (run.upload_sha256, run.sha256):
                 return Kept(run, is_new=False)
-        record = record_of(result) if isinstance(result, Evidence) else _record(result, sha256)
-        record = msgspec.structs.replace(record, upload_sha256=sha256)
-        # Every listing of the store reads this record, so it must be small and read back.
-        content = msgspec.json.encode(record)
-        archives.refuse_over(len(content), _MAX_RECORD_BYTES, "its names and figures")
-        record = msgspec.json.decode(content, type=RunRecord)
-        store.add(record, result if isinstance(result, Evidence) else None)
+        store.add(record, evidence)
     return Kept(record, is_new=True)
 
 
 @contextmanager
 def opened(
-    source: PathLike | Evidence, scratch: Path, limits: Limits = DEFAULT_LIMITS
-) -> Iterator[tuple[Evidence | Figures, str]]:
-    """A result, checked, and a digest that is the same whenever it is sent."""
-    with _blaming(source, scratch):
+    source: PathLike | Evidence,
+    scratch: Path,
+    limits: Limits = DEFAULT_LIMITS,
+    experiment_id: str | None = None,
+) -> Iterator[tuple[RunRecord, Evidence | None]]:
+    """A result, checked and scored again: its record, and its evidence if it has any."""
+    with _blaming(source, scratch), ExitStack() as temporary:
         given = source if isinstance(source, Evidence) else _found(source, scratch, limits)
         result: Evidence | Figures
         if isinstance(given, Evidence):
             _refuse_unfit_tables(given)
             sha256 = given.source.sha256 if given.source else digest(given.manifest.encode())
-            result = given if given is source else load(given.folder)
+            result, warnings = _verified(given), Warnings()
         else:
             content = archives.json_bytes(given, limits.unpacked_bytes)
             sha256 = digest(content)
-            result = _from_json(content, SourceFile(given, sha256))
-        try:
-            yield result, sha256
-        finally:
-            if isinstance(result, Evidence) and result.folder != getattr(given, "folder", None):
-                discard(result.folder)  # it was scored again, into a temporary folder
+            result, warnings = _from_json(content, SourceFile(given, sha256))
+        if isinstance(result, Evidence) and result is not given:
+            temporary.callback(discard, result.folder)
+        if experiment_id is not None:
+            result, sha256 = _under(result, experiment_id), json_digest([sha256, experiment_id])
+        yield _record(result, sha256, warnings), result if isinstance(result, Evidence) else None
+
+
+def _verified(given: Evidence) -> Evidence:
+    """Evidence whose scores follow from its outputs. If they did not, it keeps that as a flaw."""
+    flaws = tuple(dict.fromkeys(verify(given).flaws))
+    for flaw in (flaw for flaw in flaws if flaw.code == "file_digest_mismatch"):
+        problem = f"{flaw.detail} changed after the evidence was written"
+        raise InputError(given.folder, problem, _FIX, "invalid_upload")
+    is_old = any(map(is_outdated, given.manifest.metrics))
+    if not is_old and set(flaws) == set(given.manifest.flaws):
+        return given
+    manifest = msgspec.structs.replace(given.manifest, flaws=flaws)
+    return rescore(Evidence(given.folder, manifest))
 
 
 def _found(source: PathLike, scratch: Path, limits: Limits) -> Evidence | Path:
@@ -108,18 +127,19 @@ def _under(result: Evidence | Figures, experiment_id: str) -> Evidence | Figures
     return Evidence(result.folder, manifest)
 
 
-def _from_json(content: bytes, source: SourceFile) -> Evidence | Figures:
+def _from_json(content: bytes, source: SourceFile) -> tuple[Evidence | Figures, Warnings]:
     raw = parse_object(content, source.path)
     is_request = "items" in raw
     if is_request or raw.keys().isdisjoint(["per_step", "candidates"]):
         fix = "give evidence, or what --report-json or `rca harness export` wrote"
         raise InputError(source.path, "this is not a result", fix, "invalid_upload")
     run = stored_run(raw, source) if "per_step" in raw else read_upload(raw, source)
+    warnings = read_warnings(raw, source)
     if isinstance(run, Figures):
-        return run
+        return run, warnings
     _refuse_unfit_names(run.metrics, source.path)
     _refuse_swelling(run)
-    return load_stored(run)
+    return load_stored(run), warnings
 
 
 def _refuse_swelling(run: StoredRun) -> None:
@@ -172,7 +192,26 @@ def _refuse_unfit_tables(evidence: Evidence) -> None:
         raise InputError("receipts", problem, _FIX, "invalid_upload")
 
 
-def _record(figures: Figures, sha256: str) -> RunRecord:
+def _record(result: Evidence | Figures, sha256: str, warnings: Warnings) -> RunRecord:
+    if isinstance(result, Evidence):
+        record, metrics = record_of(result), result.manifest.metrics
+        stated = [metric.name for metric in metrics if not current_scorer(metric)]
+    else:
+        record, stated = _record_of_figures(result, sha256), []
+    notes = [_AS_STATED.format(listing(stated))] * bool(stated)
+    record = msgspec.structs.replace(
+        record,
+        upload_sha256=sha256,
+        caveats=tuple(dict.fromkeys([*record.caveats, *warnings.caveats])),
+        notes=(*notes, *warnings.notes),
+    )
+    # Every listing of the store reads this record, so it must be small and read back.
+    content = msgspec.json.encode(record)
+    archives.refuse_over(len(content), _MAX_RECORD_BYTES, "its names and figures")
+    return msgspec.json.decode(content, type=RunRecord)
+
+
+def _record_of_figures(figures: Figures, sha256: str) -> RunRecord:
     return new_record(
         **vars(figures),
         origin="stated_figures",

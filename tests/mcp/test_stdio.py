@@ -11,7 +11,7 @@ from mcp import MCPError
 
 import rc_analytics as rc
 from rc_analytics.mcp.replies import MAX_REPLY_BYTES, size
-from rc_analytics.mcp.workers import Workers
+from rc_analytics.mcp.worker import tool_workers
 from rc_analytics.mcp.workspace import Grants
 from rc_analytics.sharing.grants import Links, note_served
 from tests.journals import row, write_run
@@ -118,15 +118,22 @@ def test_a_query_that_outgrows_duckdbs_own_limit_is_stopped_and_the_server_goes_
 
 def test_an_endless_query_is_stopped(run, project):
     endless = {"evidence": run, "query": "select sum(hash(range)) from range(10000000000000)"}
-    workers = Workers(Grants(folder=str(project), seconds=1))
+    workers = tool_workers(Grants(folder=str(project), seconds=1))
     with pytest.raises(rc.RcaError, match="took over 1 seconds"):
-        asyncio.run(workers.call("sql", endless))
+        asyncio.run(workers.call("sql", dict, "sql", endless))
 
 
 def test_harness_compare_puts_regressions_first(agent, project):
     with chdir(project):
         write_run("old", row("a", total="fail"), row("b", total="ok"))
         write_run("new", row("a", total="ok"), row("b", total="fail"))
+    failed = agent(
+        "sql",
+        evidence="runs",
+        query="select run, case_id from checks where status = 'fail' order by 1",
+    )
+    assert failed["rows"] == [{"run": "new", "case_id": "b"}, {"run": "old", "case_id": "a"}]
+    assert agent.error("sql", evidence="runs", query="from 'items.csv'")
     reply = agent("harness_compare", base="old", head="new", runs="runs", limit=1)
     assert (reply["exit_code"], reply["checks"]["fixed"], reply["total"]) == (1, 1, 4)
     assert [(one["change"], one["case_id"]) for one in reply["changes"]] == [("regressed", "b")]
@@ -174,7 +181,7 @@ def test_prices_are_the_published_ones(agent):
 
 def test_a_sample_says_that_no_model_ran(agent):
     reply = agent("try_sample")
-    assert (reply["winner"], reply["notes"][0][:12]) == ("careful", "No model ran")
+    assert (reply["winner"], reply["caveats"][0][:12]) == ("careful", "no model ran")
 
 
 def test_the_example_in_import_results_is_imported_once(agent):
@@ -207,6 +214,7 @@ def test_a_shared_link_opens_its_run(agent, project):
     run = store.keep(scored(["a"], {"v1": ["a"]})).name
     assert agent.error("share_run", run_id=run)["reason"] == "no_server"
     note_served(store, "http://127.0.0.1:8000")
+    assert agent("get_run", run_id=run)["report_url"] == f"http://127.0.0.1:8000/runs/{run}"
     address = urlsplit(agent("share_run", run_id=run)["proof_url"])
     assert Links(store).run(address.path.removeprefix("/proof/")).run_id == run
 

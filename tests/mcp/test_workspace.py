@@ -72,6 +72,7 @@ REFUSED = {
     "evidence": ("get_receipts", {"evidence": "../beside/run", "candidate_id": "v1"}),
     "linked-part": ("get_receipts", {"evidence": "half", "candidate_id": "v1"}),
     "part-by-manifest": ("sql", {"evidence": ["half/manifest.json"], "query": "from items"}),
+    "sql-over-a-linked-journal": ("sql", {"evidence": "runs", "query": "from cases"}),
     "baseline": ("compare", {"evidence": "run", "baseline": "link/run"}),
     "policy": ("check", {"evidence": "run", "policy": "link/policy.json"}),
     "runs": ("harness_compare", HARNESS | {"runs": ".."}),

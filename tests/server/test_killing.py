@@ -15,24 +15,25 @@ import pytest
 
 import rc_analytics as rc
 from rc_analytics.errors import RcaError
+from rc_analytics.sharing.messages import Limits
 from tests.support import scored
 
-# It dies at the worst moment of its second upload: the tables are copied, and the record is not.
-SERVER = """
+# The server and its worker die at the worst moment of the second upload: the tables are copied,
+# and the record is not.
+DYING = """
 import os, signal, sys
-from rc_analytics.cli.app import run
-from rc_analytics.evidence import store
 
-write, records = store.write_private, []
+records = []
 
-def dying(path, content):
-    records.extend([path] * (path.name == "run.json"))
-    if len(records) == 2:
-        os.kill(os.getpid(), signal.SIGKILL)
-    write(path, content)
+def dying(event, arguments):
+    if event == "open" and "w" in str(arguments[1]) and str(arguments[0]).endswith("run.json"):
+        records.append(arguments[0])
+        if len(records) == 2:
+            os.kill(os.getppid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
 
-store.write_private = dying
-sys.exit(run(["serve", "--port", "0"]))
+if "rc_analytics.sharing.worker" in sys.orig_argv:
+    sys.addaudithook(dying)
 """
 
 
@@ -40,7 +41,9 @@ def test_the_store_is_whole_after_a_kill_and_no_secret_was_logged(here, serving)
     store, (_, token) = rc.Store(), rc.Tokens().create("ci")
     first, second = scored(["a"], {"m": ["a"]}), scored(["b"], {"m": ["b"]})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([sys.executable, "-c", SERVER], **pipes) as process:
+    (here / "sitecustomize.py").write_text(DYING)
+    command = [sys.executable, "-m", "rc_analytics", "serve", "--port", "0"]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(here)}, **pipes) as process:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
             sign_in = process.stdout.readline().split()[-1]
@@ -68,6 +71,13 @@ def test_the_store_is_whole_after_a_kill_and_no_secret_was_logged(here, serving)
         again = rc.push(second, live.url, token=token)
     assert again.is_new
     assert {path.name for path in store.folder.glob("runs/*")} == {kept.run_id, again.run_id}
+
+
+def test_an_upload_that_outgrows_the_memory_limit_is_refused_and_the_server_goes_on(here, serving):
+    with serving(rc.Store(), limits=Limits(memory_gb=0.01)) as live:
+        refusal = live.client.post("/api/v1/runs", content=b"{}")
+        assert (refusal.status_code, refusal.json()["reason"]) == (413, "memory_limit")
+        assert live.client.get("/api/v1/runs").json()["total"] == 0
 
 
 def test_a_port_that_is_taken_is_named(live, rca):

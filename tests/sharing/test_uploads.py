@@ -15,11 +15,13 @@ import pytest
 import rc_analytics as rc
 from rc_analytics import harness
 from rc_analytics.errors import InputError
+from rc_analytics.evidence.store import SCRIPTED
+from rc_analytics.sharing.aggregates import aggregates_only
 from rc_analytics.sharing.archives import pack
 from rc_analytics.sharing.messages import Limits
 from tests.journals import row, write_run
 from tests.runs import write
-from tests.support import scored
+from tests.support import configuration, scored
 
 RELEASED = Path(__file__).parents[1] / "fixtures/0.1.0"
 SMALL = Limits(unpacked_bytes=1 << 20)
@@ -89,8 +91,9 @@ def test_every_form_gives_the_same_run_once(form, run, store):
 
 
 def test_pushes_at_one_moment_make_one_run(run, store):
+    """They share nothing but the folder, as two processes would."""
     with ThreadPoolExecutor(4) as pool:
-        kept = list(pool.map(lambda _: rc.accept_upload(store, run), range(4)))
+        kept = list(pool.map(lambda _: rc.accept_upload(rc.Store(), run), range(4)))
     assert (sum(one.is_new for one in kept), len(store.runs())) == (1, 1)
 
 
@@ -117,7 +120,7 @@ def test_files_of_the_first_release_keep_their_figures(name, store):
     listed = stated.get("candidates") or next(iter(stated["per_step"].values()))
     kept = rc.accept_upload(store, RELEASED / name).run
     assert [s.mean_quality for s in kept.ranking] == [c["mean_quality"] for c in listed]
-    assert kept.caveats == ()
+    assert set(kept.caveats) <= {SCRIPTED}
 
 
 def test_an_upload_file_with_no_block_of_ours_is_scored_with_its_own_options(store):
@@ -138,7 +141,8 @@ def test_a_store_of_the_first_release_takes_uploads_and_links(run, here):
     [old, *_] = before = store.runs()
     rc.accept_upload(store, run)
     assert len(store.runs()) == len(before) + 1
-    assert rc.Links(store).run(rc.Links(store).create(old.run_id)[1]) == old
+    link, secret = rc.Links(store).create(old.run_id, publish_anyway=True)
+    assert (rc.Links(store).run(secret), link.caveats) == (old, [SCRIPTED])
 
 
 @pytest.mark.parametrize("with_cases", [True, False])
@@ -170,6 +174,7 @@ GOOD = {"mean_quality": 0.95, "n_scored": 20}
     ("rival", "objective", "winner"),
     [
         pytest.param(GOOD | {"total_cost_usd": 1}, "cost", "c1", id="cheaper-wins"),
+        pytest.param(GOOD | {"n_scored": 20.0, "total_cost_usd": 1}, "cost", "c1", id="20.0-is-20"),
         pytest.param(GOOD, "cost", "c0", id="unknown-cost-is-not-free"),
         pytest.param(GOOD | {"mean_latency_ms": 0}, "latency", "c0", id="unmeasured-is-not-fast"),
         pytest.param({"mean_quality": 0.1, "is_winner": True}, "quality", "c0", id="a-claim"),
@@ -197,15 +202,56 @@ def test_figures_alone_are_shown_and_never_taken_for_evidence(run, store, rca):
     assert rc.query("select count(*) from receipts").item() == 8
 
 
-def test_an_edited_score_is_not_believed_and_gets_no_link(run, store):
+def edited_json(run):
     rc.write_upload_json(run, "u.json")
-    write("u.json", Path("u.json").read_text().replace('"quality":0.0', '"quality":1.0'))
-    kept = rc.accept_upload(store, "u.json").run
+    return write("u.json", Path("u.json").read_text().replace('"quality":0.0', '"quality":1.0'))
+
+
+def edited_folder(run):
+    return zipped(run, rewritten("receipts", lambda rows: rows.with_columns(quality=1.0)))
+
+
+@pytest.mark.parametrize("edited", [edited_json, edited_folder])
+def test_an_edited_score_is_not_believed_and_gets_no_link(edited, run, store):
+    kept = rc.accept_upload(store, edited(run)).run
     assert means(kept) == {"new": 0.75, "old": 0.25}
     with pytest.raises(InputError, match="not fit to publish"):
         rc.Links().create(kept.run_id)
     link, _ = rc.Links().create(kept.run_id, publish_anyway=True)
     assert link.caveats == ["rescored quality mismatch"]
+
+
+def scripted():
+    return scored(["a"], {"m": ["a"]}, configurations={"m": configuration() | {"provider": "demo"}})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(scripted, id="our-own-demo"),
+        pytest.param(lambda: figures(GOOD | {"provider": "demo"}), id="figures-of-one"),
+        pytest.param(lambda: figures(GOOD, demo_caveat="A stub."), id="redcrowns-warning"),
+    ],
+)
+def test_made_up_replies_are_marked_with_or_without_receipts_and_get_no_link(source, store):
+    whole = rc.accept_upload(store, source()).run
+    alone = rc.accept_upload(store, write("alone.json", aggregates_only(whole))).run
+    for kept in (whole, alone):
+        with pytest.raises(InputError, match="not fit to publish: 'no model ran"):
+            rc.Links().create(kept.run_id)
+
+
+def test_a_writers_warnings_are_kept_and_bar_no_link_but_are_withheld_with_the_cases(store):
+    cases = {"items": [{"item_id": "a", "quality": 0.5}]}
+    path = figures(cases, sample_caveat="Only zq cases.", demo_caveat="", cost_caveat=None)
+    kept = rc.accept_upload(store, path).run
+    assert kept.notes == (
+        "The scores of 'accuracy' are as their sender stated them, and were not computed again.",
+        "Its writer warns: Only zq cases.",
+    )
+    assert rc.Links().create(kept.run_id)[0].caveats == []
+    [note] = rc.accept_upload(store, write("alone.json", aggregates_only(kept))).run.notes
+    assert ("withheld" in note, "zq" in note) == (True, False)
 
 
 def swelling(count):
@@ -257,6 +303,8 @@ FILES = {
     "millions-of-missing-outputs": (lambda: swelling(500), "upload_too_large"),
     "a-percentage": (lambda: figures({"mean_quality": 95}), "invalid_upload"),
     "a-metric-named-as-a-column": (lambda: figures({"metrics": {"run": 1}}), "invalid_upload"),
+    "half-an-item": (lambda: figures({"n_scored": 0.5}), "invalid_upload"),
+    "not-a-number": (lambda: figures({"mean_quality": "nan"}), "invalid_upload"),
     "one-id-twice": (lambda: figures({"id": "a"}, {"id": "a"}), "invalid_upload"),
 }
 

@@ -5,7 +5,8 @@ from click import option
 
 from rc_analytics.cli.console import say
 
-_MIB = click.IntRange(1)
+_MIB = click.IntRange(1, 1 << 30)
+_GB = click.FloatRange(0, 1e6, min_open=True)
 
 
 @click.command("serve")
@@ -14,8 +15,14 @@ _MIB = click.IntRange(1)
 @option("--url", metavar="URL", help="The address that others use, as through a proxy.")
 @option("--max-upload", type=_MIB, metavar="MIB", help="The largest upload (default 4096).")
 @option("--max-unpacked", type=_MIB, metavar="MIB", help="The most it may hold (default 16384).")
+@option("--memory", type=_GB, default=8.0, metavar="GB", help="To check an upload (default 8).")
 def command(
-    host: str, port: int, url: str | None, max_upload: int | None, max_unpacked: int | None
+    host: str,
+    port: int,
+    url: str | None,
+    max_upload: int | None,
+    max_unpacked: int | None,
+    memory: float,
 ) -> None:
     """Serve the run store to browsers and to `rca push`, and print a link that signs you in.
 
@@ -33,5 +40,5 @@ def command(
         say(f"Serving {store.folder} at {address}\nSign in, once, at {sign_in}")
 
     store, given = Store(), {"upload_bytes": max_upload, "unpacked_bytes": max_unpacked}
-    limits = Limits(**{name: mib << 20 for name, mib in given.items() if mib})
+    limits = Limits(**{name: mib << 20 for name, mib in given.items() if mib}, memory_gb=memory)
     serve(store, host=host, port=port, url=url, limits=limits, announce=announce)

@@ -16,7 +16,7 @@ from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions, rankin
 from rc_analytics.render.html.summary import interval_note, price, verdict_alone
 from rc_analytics.render.lines import Pieces
 from rc_analytics.render.ranking import has_scores
-from rc_analytics.render.sharing import NO_CASES
+from rc_analytics.render.sharing import NO_CASES, run_cautions
 
 _NAME_LENGTH = 60
 
@@ -114,9 +114,7 @@ def _summary(pages: RunPages, field: Field) -> Summary:
         tone = "unsure"
     if not run.has_cases:
         headline.append(", on figures with no case evidence")
-    cautions = list(field_cautions(field))
-    if run.caveats:
-        cautions.append(["Not fit to publish: ", Verbatim("; ".join(run.caveats), 1_000), "."])
+    cautions = [*run_cautions(run), *field_cautions(field)]
     if first.n_errors:
         errors = figures.counted(first.n_errors, "case")
         cautions.append([_name(first), f" gave an error or no output on {errors}."])
