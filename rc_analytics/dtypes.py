@@ -43,6 +43,18 @@ def common_schema(shapes: list[Shape]) -> pl.Schema:
     return pl.Schema({name: widest(name) for name in names})
 
 
+def kinds(frame: pl.DataFrame) -> set[tuple[str, str]]:
+    """The name of each column that has a value, and its type, with all numbers as one type."""
+    return {
+        (c.name, "number" if c.dtype.is_numeric() else str(c.dtype)) for c in frame if c.count()
+    }
+
+
+def is_mixed(found: set[tuple[str, str]]) -> bool:
+    """Whether frames of these `kinds` could be joined only by making text of some column."""
+    return len(dict(found)) < len(found)
+
+
 def as_text(column: pl.Series) -> pl.Series:
     """Any column as text, with lists and structs as JSON."""
     if column.dtype.is_nested():

@@ -86,11 +86,19 @@ def replaceable_files(destination: S3Path) -> set[str]:
 
 def publish(files: Mapping[str, Place], manifest: Manifest, destination: S3Path) -> None:
     """Copy each part from where `files` has it, and then write the manifest."""
+
+    def put(name: str) -> None:
+        copy(files[name], destination / name)
+
     old = replaceable_files(destination)
     try:
         with writing(cast(Path, destination)):
-            _for_each(lambda name: copy(files[name], destination / name), files)
+            _for_each(put, files)
             (destination / MANIFEST).write_bytes(manifest.encode())
+            # Runs can share a part, and one that ended meanwhile may have cleared it away as old.
+            _for_each(
+                put, files.keys() - {path.name for path in destination.files(recursive=False)}
+            )
     finally:
         # A request that seemed to fail may have worked, so S3 is asked which run it holds.
         with suppress(InputError, WriteError):

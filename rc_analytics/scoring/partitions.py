@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rc_analytics.dtypes import concatenated
+from rc_analytics.dtypes import concatenated, is_mixed, kinds
 from rc_analytics.engines import frame_bytes, in_parallel
 from rc_analytics.tables import INTERNAL
 
@@ -80,15 +80,17 @@ def joined(items: Iterable[pl.DataFrame], outputs: Iterable[pl.DataFrame]) -> Pa
 
 
 def merged(frames: Iterable[pl.DataFrame], least_bytes: int) -> Iterator[pl.DataFrame]:
-    """Small frames as batches that are worth the work."""
+    """Small frames as batches that are worth the work. A metric still gets a number as a number."""
     held: list[pl.DataFrame] = []
-    size = 0
+    size, seen = 0, set[tuple[str, str]]()
     for frame in frames:
+        own = kinds(frame)
+        if size > least_bytes or is_mixed(seen | own):
+            yield concatenated(held)
+            held, size, seen = [], 0, set()
         held.append(frame)
         size += frame_bytes(frame)
-        if size > least_bytes:
-            yield concatenated(held)
-            held, size = [], 0
+        seen |= own
     if held:
         yield concatenated(held)
 

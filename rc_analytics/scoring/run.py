@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration
+from rc_analytics.dtypes import Shape, common_schema, conform
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, candidates_frame
@@ -41,6 +42,8 @@ class Findings:
     output_names: dict[str, str] = field(default_factory=dict)
     types: dict[str, pl.DataType] = field(default_factory=dict)
     """Of the outputs' own columns that a metric reads."""
+    item_shapes: list[Shape] = field(default_factory=list)
+    """Each shape that the items' own columns, of those that a metric reads, have had."""
     listed_row: int | None = None
     has_references: bool = False
     item_count: int = 0
@@ -72,6 +75,7 @@ class Run:
             items = items.with_columns(pl.col("input").fill_null(""))
             self._check_references(items)
             self.found.item_count += items.height
+            self._note_shape(items)
             writer.add(items.drop(ROW))
             kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
             # Copying the texts frees the reader's batch, in which the inputs are far the largest.
@@ -132,6 +136,8 @@ class Run:
         scores: TableWriter,
     ) -> None:
         """Score one partition: some of the items, and all of their outputs."""
+        if self.found.item_shapes:  # a column's type must not depend on which items are here
+            items = items.with_columns(conform(items, common_schema(self.found.item_shapes)))
         grade_rows = partial(self._receipts, item_columns=items.columns)
         for batch in in_parallel(grade_rows, self.match(items, outputs)):
             receipts.add(batch)
@@ -184,6 +190,11 @@ class Run:
         free = free_names(new.values(), taken, list(self._scorers), prefix)
         named |= {name: free[header] for name, header in new.items()}
         return rows.rename(named, strict=False) if named else rows
+
+    def _note_shape(self, items: pl.DataFrame) -> None:
+        own = {*self.found.item_names.values()}.intersection(self._needed, items.columns)
+        if own and (shape := Shape.of(items[sorted(own)])) not in self.found.item_shapes:
+            self.found.item_shapes.append(shape)
 
     def _check_references(self, items: pl.DataFrame) -> None:
         if self._wants_answers and self.found.listed_row is None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 import polars as pl
 
+from rc_analytics.dtypes import is_mixed, kinds
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Candidate
@@ -57,6 +58,8 @@ class Share(NamedTuple):
     heights: list[int]
     """Of each of its sources, blank rows included."""
     headers: set[str]
+    kinds: set[tuple[str, str]]
+    """Of the user's own columns."""
     passes: pl.DataFrame
     """The candidate, label and repeat of each `PASS`, as it numbered them."""
 
@@ -124,9 +127,7 @@ class ReadTable(Rows):
         for (number, _), result in zip(jobs, results, strict=True):
             read[number].append(result)
         for number, source in enumerate(sources):
-            is_faulty = any(isinstance(result, Fault) for result in read[number])
-            # A span counts its lines from its own start, and its fault may only be a bad cut.
-            if not read[number] or (is_faulty and len(read[number]) > 1):
+            if not _can_stand(read[number]):
                 read[number] = [self._read_together([source])]
             for fault in (result for result in read[number] if isinstance(result, Fault)):
                 raise fault.error
@@ -159,6 +160,7 @@ class ReadTable(Rows):
                     (first + f.listed_row for f, first in listed if f.listed_row is not None), None
                 ),
                 has_references=any(one.has_references for one in found),
+                item_shapes=[shape for one in found for shape in one.item_shapes],
                 item_count=sum(one.item_count for one in found),
             )
         else:
@@ -173,6 +175,18 @@ class ReadTable(Rows):
             self._passes = [passes[PASS].to_list() for passes in enrolled]
         except InputError:
             raise _DisagreementError from None
+
+
+def _can_stand(results: list[Share | Fault]) -> bool:
+    """Whether a source's spans gave what one reader of it would.
+
+    A span counts its lines from its own start, and its fault may only be a bad cut. Where a column
+    holds text as well as numbers, what becomes of a number depends on the rows read with it.
+    """
+    shares = [result for result in results if isinstance(result, Share)]
+    if len(results) < 2 or len(shares) < len(results):
+        return len(results) == 1
+    return not is_mixed(set().union(*(share.kinds for share in shares)))
 
 
 def _agreed(namings: list[dict[str, str]]) -> dict[str, str]:
@@ -197,11 +211,13 @@ def _opener(file: FileBatches, span: spans.Span) -> Opener:
 def _read(plan: Plan, table: Table, openers: Sequence[Opener], desk: Desk) -> Share:
     heights = [0] * len(openers)
     headers: set[str] = set()
+    seen: set[tuple[str, str]] = set()
 
     def counted(number: int, source: Source) -> Iterator[pl.DataFrame]:
         for rows in source.batches():
             heights[number] += rows.height
             headers.update(rows.columns if rows.height else ())
+            seen.update(kinds(rows))
             yield rows
 
     sources = [opener().through(partial(counted, n)) for n, opener in enumerate(openers)]
@@ -214,4 +230,6 @@ def _read(plan: Plan, table: Table, openers: Sequence[Opener], desk: Desk) -> Sh
     passes = passes.with_row_index(ROW).with_columns(
         pl.Series("candidate_label", labels, pl.String)
     )
-    return Share(pieces, desk.shared(writer), run.found, heights, headers, passes)
+    ours = table.match(headers)
+    own = {(name, kind) for name, kind in seen if name not in ours}
+    return Share(pieces, desk.shared(writer), run.found, heights, headers, own, passes)

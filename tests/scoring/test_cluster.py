@@ -163,6 +163,30 @@ def without_labels():
     return ("i.csv", "outputs.jsonl"), {"reference_candidate": rows[0]["candidate_id"]}
 
 
+def as_written(output, extra):
+    return len(repr(extra)) / 20
+
+
+def numbers_then_text():
+    workload()
+    rows = (answer(f"i{n}", extra=1.0 if n < 190 else "n/a") for n in range(200))
+    return ("items.csv", write("o.jsonl", json_lines(rows))), {"metric": as_written}
+
+
+def outputs_typed_by_file():
+    workload()
+    write("o1.jsonl", json_lines(answer(f"i{n}", extra=7) for n in range(20)))
+    write("o2.csv", as_csv([answer(f"i{n}", extra=7) for n in range(20, 40)]))
+    return ("items.csv", ["o1.jsonl", "o2.csv"]), {"metric": as_written}
+
+
+def items_typed_by_file():
+    write("i1.jsonl", json_lines({"id": n, "extra": 7} for n in range(20)))
+    write("i2.csv", "id,extra\nodd,seven\n")
+    write("o.jsonl", json_lines(map(answer, range(20))))
+    return (["i1.jsonl", "i2.csv"], "o.jsonl"), {"metric": as_written}
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -172,6 +196,9 @@ def without_labels():
         spelled_differently,
         silent_candidate,
         without_labels,
+        numbers_then_text,
+        outputs_typed_by_file,
+        items_typed_by_file,
     ],
 )
 def test_any_form_of_input_can_be_spread(form, pool):
@@ -484,3 +511,18 @@ def test_evidence_in_s3_is_replaced_only_by_a_whole_run(bucket, pool, monkeypatc
     rc.score(*FILES, evidence=run)
     assert rc.load(run).item_count == 200
     assert set(objects(run)) & set(before) == {"manifest.json"}
+
+
+def test_of_two_runs_written_to_s3_at_once_the_last_is_whole(bucket, monkeypatch):
+    run, write_bytes = f"{bucket}/run", s3.S3Path.write_bytes
+    mine, rival = (rc.score(request(texts, {"a": texts})) for texts in ("x", "xy"))
+
+    def overtaken(path, content):
+        monkeypatch.setattr(s3.S3Path, "write_bytes", write_bytes)
+        rival.save(run)  # which clears away the parts of the run that was there
+        write_bytes(path, content)
+
+    mine.save(run)
+    monkeypatch.setattr(s3.S3Path, "write_bytes", overtaken)
+    mine.save(run)
+    assert_same(rc.load(run), mine)
