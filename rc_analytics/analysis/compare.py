@@ -24,7 +24,7 @@ from rc_analytics.files import PathLike
 from rc_analytics.metrics.objects import same_value
 from rc_analytics.scoring.loading import load, load_baseline
 from rc_analytics.statistics.intervals import CONFIDENCE, Difference
-from rc_analytics.statistics.multiplicity import holm
+from rc_analytics.statistics.p_values import holm
 from rc_analytics.statistics.planning import cases_to_detect, detectable_change
 from rc_analytics.statistics.sample import Sample
 from rc_analytics.tables import ITEMS

@@ -17,8 +17,7 @@ from rc_analytics.harness.rules import MET, no_regression, verdicts
 from rc_analytics.harness.rulings import GivenRulings, read_rulings
 from rc_analytics.harness.run import Note, Run, find_run, read_run
 from rc_analytics.harness.statuses import CASE_STATUSES, CHECK_STATUSES, DENOMINATORS, tally
-from rc_analytics.statistics.intervals import Mean
-from rc_analytics.statistics.sample import Sample
+from rc_analytics.statistics.intervals import wilson
 
 ENVELOPE = {"schema_version": "1", "kind": "harness"}
 
@@ -37,8 +36,7 @@ class Rate:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Wilson's, at 95%."""
-        sample = Sample(self.denominator, self.count, self.count, self.count)
-        return Mean(sample).interval() if self.denominator else None
+        return wilson(self.count, self.denominator) if self.denominator else None
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"count": self.count, "denominator": self.denominator}

@@ -9,7 +9,7 @@ from rc_analytics.analysis.diffs import MAX_LENGTH, Piece, text_diff
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
 from rc_analytics.render.lines import BORROWED, Pieces, flaw_note, with_code
-from rc_analytics.statistics.intervals import mid_p_mcnemar
+from rc_analytics.statistics.p_values import mid_p_mcnemar
 from rc_analytics.statistics.planning import POWER
 
 MAX_SLICES_SHOWN = 100

@@ -5,9 +5,11 @@ interval is every trial that is not too far, and the p-value comes from the tria
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from rc_analytics.statistics.p_values import mid_p_mcnemar
 from rc_analytics.statistics.sample import Sample
 
 CONFIDENCE = 0.95
@@ -76,11 +78,7 @@ class Mean:
         return _ratio(gap, gap * room / self.sample.effective_n)
 
     def _bound(self, limit: float, tail: float) -> float:
-        inside, outside = self.sample.mean, limit
-        for _ in range(_BISECTIONS):
-            middle = (inside + outside) / 2
-            inside, outside = (middle, outside) if self.tail(middle) > tail else (inside, middle)
-        return round(inside, _PLACES) + 0.0
+        return edge(lambda trial: self.tail(trial) > tail, self.sample.mean, limit)
 
 
 class Difference(Mean):
@@ -114,19 +112,17 @@ class Difference(Mean):
         return (root - slope) / (2 * n) + trial * (1 - trial)
 
 
-def mid_p_mcnemar(gained: int, lost: int) -> float:
-    """The two-sided exact binomial test, with half weight on the count that was seen."""
-    n, k = gained + lost, min(gained, lost)
-    if gained == lost:
-        return 1.0
-    ways = math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-    term = math.exp(ways - n * math.log(2))
-    tail = term / 2
-    while k and term > tail * 1e-17:
-        term *= k / (n - k + 1)
-        tail += term
-        k -= 1
-    return min(2 * tail, 1.0)
+def wilson(hits: float, n: float) -> tuple[float, float]:
+    """The 95% interval of a share."""
+    return Mean(Sample(n, hits, hits, hits)).interval()
+
+
+def edge(is_inside: Callable[[float], bool], inside: float, outside: float) -> float:
+    """Where an interval ends, by bisection between a point in it and one that is not."""
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if is_inside(middle) else (inside, middle)
+    return round(inside, _PLACES) + 0.0
 
 
 def _ratio(gap: float, variance: float) -> float:

@@ -4,11 +4,7 @@ import math
 from dataclasses import dataclass
 
 from rc_analytics.engines import settled
-from rc_analytics.statistics.intervals import Mean
-from rc_analytics.statistics.sample import Sample
-
-_BISECTIONS = 48
-_PLACES = 10
+from rc_analytics.statistics.intervals import edge, wilson
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,7 @@ class Rate:
     @classmethod
     def of(cls, hits: float, n: float) -> "Rate":
         """With Wilson's 95% interval."""
-        return cls(settled(hits / n), *Mean(Sample(n, hits, hits, hits)).interval())
+        return cls(settled(hits / n), *wilson(hits, n))
 
 
 @dataclass(frozen=True)
@@ -91,11 +87,5 @@ class Confusion:
             )
             return abs(trial - estimate) * slope <= slack
 
-        def bound(outside: float) -> float:
-            inside = estimate
-            for _ in range(_BISECTIONS):
-                middle = (inside + outside) / 2
-                inside, outside = (middle, outside) if is_plausible(middle) else (inside, middle)
-            return round(inside, _PLACES) + 0.0
-
-        return Rate(settled(estimate), bound(0.0), bound(1.0))
+        low, high = (edge(is_plausible, estimate, outside) for outside in (0.0, 1.0))
+        return Rate(settled(estimate), low, high)

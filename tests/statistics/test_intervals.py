@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rc_analytics.statistics.intervals import Difference, Mean, mid_p_mcnemar
-from rc_analytics.statistics.multiplicity import holm
+from rc_analytics.statistics.intervals import Difference, Mean
+from rc_analytics.statistics.p_values import holm, mid_p_mcnemar
 from rc_analytics.statistics.planning import cases_for_margin, cases_to_detect, detectable_change
 from rc_analytics.statistics.sample import Sample
 
