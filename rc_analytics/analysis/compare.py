@@ -138,14 +138,10 @@ def _refuse_unlike(pair: Pair) -> None:
         problem = f"the runs were not scored alike: {difference}"
         raise InputError("compare", problem, "score both in one way", "evaluator_hash_mismatch")
     if (odd := pair.item_differences) and not pair.shared_only:
-        groups = {
-            "only in the candidate": odd.only_in_candidate,
-            "only in the baseline": odd.only_in_baseline,
-            **{f"with another {quoted(name)}": ids for name, ids in odd.changed.items()},
-        }
+        changed = {f"with another {quoted(name)}": ids for name, ids in odd.changed.items()}
         found = "; ".join(
             f"{ids.count:,} {how}, such as {quoted(ids.item_ids[0])}"
-            for how, ids in groups.items()
+            for how, ids in (odd.one_sided | changed).items()
             if ids.count
         )
         fix = "score the same items, or compare the unchanged ones with --shared-items"

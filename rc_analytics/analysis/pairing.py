@@ -78,6 +78,13 @@ class ItemDifferences(msgspec.Struct, frozen=True):
     changed: dict[str, Ids]
     """The shared items that differ, by the column in which they do."""
 
+    @property
+    def one_sided(self) -> dict[str, Ids]:
+        return {
+            "only in the candidate": self.only_in_candidate,
+            "only in the baseline": self.only_in_baseline,
+        }
+
 
 @dataclass(frozen=True)
 class Pair:

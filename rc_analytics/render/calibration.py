@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rc_analytics.analysis.calibration import Calibration
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import with_code
+from rc_analytics.render.sentences import with_code
 from rc_analytics.statistics.misclassification import Confusion, Rate
 
 _AGREEMENT = ["value", "95% interval"]
@@ -52,7 +52,7 @@ def _finding(counts: Confusion) -> str:
 def _cells(rate: Rate | None) -> list[str]:
     if rate is None:
         return ["n/a", "n/a"]
-    return [figures.score(rate.value), f"{rate.low:.3f} to {rate.high:.3f}"]
+    return [figures.score(rate.value), figures.interval((rate.low, rate.high))]
 
 
 def _notes(calibration: Calibration) -> Iterator[Line]:

@@ -1,14 +1,23 @@
 """The report of `rca compare`."""
 
 import json
-import math
 from collections.abc import Iterator
 
 from rc_analytics.analysis.comparison import Case, Comparison, Contrast, Slice
 from rc_analytics.analysis.diffs import MAX_LENGTH, Piece, text_diff
 from rc_analytics.render import figures
-from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import BORROWED, Pieces, flaw_note, with_code
+from rc_analytics.render.document import (
+    Block,
+    Bullets,
+    Heading,
+    Line,
+    Paragraph,
+    Pieces,
+    Table,
+    Verbatim,
+)
+from rc_analytics.render.figures import p_value, signed
+from rc_analytics.render.sentences import BORROWED, flaw_note, with_code
 from rc_analytics.statistics.p_values import mid_p_mcnemar
 from rc_analytics.statistics.planning import POWER
 
@@ -84,21 +93,8 @@ def configuration_lines(comparison: Comparison) -> list[Line]:
     ]
 
 
-def signed(value: float | None) -> str:
-    """Four places, or as many more as keep a small change from reading as none."""
-    if value is None:
-        return "n/a"
-    return f"{value:+.{max(4, 1 - math.floor(math.log10(abs(value))))}f}" if value else "0"
-
-
 def span(contrast: Contrast) -> str:
-    return " to ".join(map(signed, contrast.interval)) if contrast.interval else "n/a"
-
-
-def p_value(value: float | None, equals: str = "") -> str:
-    if value is None:
-        return "n/a"
-    return "< 0.0001" if value < 0.0001 else equals + figures.plain(value, 3)
+    return figures.interval(contrast.interval, signed)
 
 
 def _missing(c: Comparison) -> Iterator[Line]:

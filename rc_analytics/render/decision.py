@@ -1,4 +1,4 @@
-"""The reports of `rca check` and `rca verify`."""
+"""The report of `rca check`."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,18 +16,12 @@ from rc_analytics.render.document import (
     Line,
     Outcome,
     Paragraph,
+    Pieces,
     Table,
     Verbatim,
+    joined,
 )
-from rc_analytics.render.lines import (
-    BORROWED,
-    Pieces,
-    agreement_note,
-    explained,
-    id_list,
-    with_code,
-)
-from rc_analytics.scoring.verify import Verification
+from rc_analytics.render.sentences import BORROWED, agreement_note, explained, id_list, with_code
 
 _STATUSES = {"fail": "failed", "indeterminate": "indeterminate", "pass": "passed"}
 _UNITS = {"percent": "%", "milliseconds": " ms"}
@@ -124,7 +118,7 @@ def explanation(verdict: Verdict) -> Pieces:
         count = int(verdict.observed or 0) if verdict.unit == "items" else 0
         lead = "items " if count or len(ids) <= _IDS_SHOWN else "items such as "
         clauses.append(["item " if len(ids) == 1 else lead, *id_list(ids[:_IDS_SHOWN], count)])
-    return [piece for clause in clauses for piece in ("; ", *clause)][1:]
+    return joined("; ", clauses)
 
 
 def issue_note(issue: Issue) -> Pieces:
@@ -143,11 +137,7 @@ def item_notes(decision: Decision) -> Iterator[Line]:
                 f"Compared on {figures.counted(population.required, 'unchanged shared item')}, "
                 f"of the candidate's {population.candidate:,}."
             )
-        groups = {
-            "only in the candidate": differences.only_in_candidate,
-            "only in the baseline": differences.only_in_baseline,
-        }
-        for how, ids in groups.items():
+        for how, ids in differences.one_sided.items():
             if ids.count:
                 yield [
                     f"{figures.counted(ids.count, 'item')} {how}: ",
@@ -159,27 +149,6 @@ def item_notes(decision: Decision) -> Iterator[Line]:
     if population and population.excluded:
         ids_shown = id_list(population.excluded_item_ids, population.excluded)
         yield [f"No score for {figures.counted(population.excluded, 'item')}: ", *ids_shown]
-
-
-def verification_report(verification: Verification) -> list[Block]:
-    receipts = figures.counted(verification.receipts, "receipt")
-    notes: list[Line] = [
-        [
-            *((Verbatim(flaw.candidate_id), ": ") if flaw.candidate_id else ()),
-            *explained(flaw.code, flaw.detail),
-        ]
-        for flaw in verification.flaws
-    ]
-    if verification.rescored and verification.verified:
-        metrics = Verbatim(", ".join(verification.rescored))
-        notes.append(
-            [f"The digests agree, and {receipts} score the same again with ", metrics, "."]
-        )
-    if verification.not_rescored:
-        metrics = Verbatim(", ".join(verification.not_rescored))
-        notes.append([metrics, " cannot be computed here, so those scores were not checked."])
-    status = "verified" if verification.verified else "failed"
-    return [Heading(f"Verify: {status} (exit {verification.exit_code})"), Bullets(notes)]
 
 
 def _chosen(verdicts: Sequence[Verdict]) -> tuple[list[Verdict], str]:
@@ -198,12 +167,12 @@ def _chosen(verdicts: Sequence[Verdict]) -> tuple[list[Verdict], str]:
 
 
 def _tally(verdicts: Sequence[Verdict]) -> Pieces:
-    pieces: Pieces = []
+    clauses: list[Pieces] = []
     for status, word in _STATUSES.items():
         if own := [verdict for verdict in verdicts if verdict.status == status]:
             code: Pieces = [] if status == word else [" (", Verbatim(own[0].reason), ")"]
-            pieces += [", ", f"{len(own):,} {word}", *code]
-    return pieces[1:]
+            clauses.append([f"{len(own):,} {word}", *code])
+    return joined(", ", clauses)
 
 
 def _reasons(verdicts: Sequence[Verdict], shown: Sequence[Verdict]) -> Iterator[Block]:

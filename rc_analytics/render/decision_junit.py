@@ -2,9 +2,9 @@
 
 from rc_analytics.gate.decision import Decision, Verdict
 from rc_analytics.render.decision import explanation, issue_note, item_notes, measured, subject
-from rc_analytics.render.document import Verbatim
+from rc_analytics.render.document import Pieces, Verbatim
 from rc_analytics.render.junit import MAX_TEXT, Case, to_junit
-from rc_analytics.render.lines import Pieces, agreement_note, explained
+from rc_analytics.render.sentences import agreement_note, explained
 
 _SUITE = "rca check"
 

@@ -7,7 +7,7 @@ alone makes it inert.
 import json
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -40,6 +40,8 @@ class Outcome(str):
 
 
 Line = str | Verbatim | Sequence[str | Verbatim]
+Pieces = list[str | Verbatim]
+"""A line that is being put together."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,10 @@ def _spelled(
 
 def pieces(line: Line) -> Sequence[str | Verbatim]:
     return [line] if isinstance(line, str | Verbatim) else line
+
+
+def joined(separator: str, lines: Iterable[Line]) -> Pieces:
+    return [piece for line in lines for piece in (separator, *pieces(line))][1:]
 
 
 def plain(line: Line) -> str:

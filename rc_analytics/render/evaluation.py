@@ -7,7 +7,7 @@ import polars as pl
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import with_code
+from rc_analytics.render.sentences import with_code
 from rc_analytics.runner.budget import BYTES_PER_TOKEN
 from rc_analytics.runner.estimate import Estimate, Projection
 from rc_analytics.runner.scheduler import Tally

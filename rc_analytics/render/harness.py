@@ -20,10 +20,12 @@ from rc_analytics.render.document import (
     Line,
     Outcome,
     Paragraph,
+    Pieces,
     Table,
     Verbatim,
 )
-from rc_analytics.render.lines import Pieces, id_list
+from rc_analytics.render.figures import percent
+from rc_analytics.render.sentences import id_list, with_code
 
 ROWS_SHOWN = 50
 
@@ -162,16 +164,8 @@ def note_line(note: Note) -> Line:
     return Verbatim(str(note), 2_000)  # it quotes ids
 
 
-def percent(rate: float | None) -> str:
-    """One decimal, or as many more as keep a near miss from reading as 100.0% or 0.0%."""
-    if rate is None:
-        return "n/a"
-    places = len(figures.score(rate).partition(".")[2]) - 2
-    return f"{100 * rate:.{places}f}%"
-
-
 def _rate(rate: Rate) -> list[str]:
-    interval = " to ".join(map(percent, rate.interval)) if rate.interval else "n/a"
+    interval = figures.interval(rate.interval, percent)
     return [percent(rate.value), f"{rate.count:,}/{rate.denominator:,}", interval]
 
 
@@ -224,9 +218,5 @@ def _table(whole: pl.DataFrame, *columns: str) -> list[Block]:
 
 
 def _left_out(total: int) -> list[Block]:
-    note: Pieces = [
-        f"{total - ROWS_SHOWN:,} more are left out. ",
-        Verbatim("--format json"),
-        " has them.",
-    ]
+    note = with_code(f"{total - ROWS_SHOWN:,} more are left out. `--format json` has them.")
     return [Paragraph(note)] if total > ROWS_SHOWN else []

@@ -9,7 +9,7 @@ from rc_analytics.harness.reporting import Report
 from rc_analytics.render.document import Line, Verbatim
 from rc_analytics.render.harness import ROWS_SHOWN, difference_line, note_line, rule_note
 from rc_analytics.render.junit import MAX_TEXT, Case, to_junit
-from rc_analytics.render.lines import id_list
+from rc_analytics.render.sentences import id_list
 
 _SUITE = "rca harness"
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Verbatim
-from rc_analytics.render.lines import with_code
+from rc_analytics.render.sentences import with_code
 
 _USAGE = (
     "Each scores an item from 0 to 1, and higher is better. Give options as JSON: "

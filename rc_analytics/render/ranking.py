@@ -8,14 +8,24 @@ from rc_analytics.evidence.manifest import Manifest
 from rc_analytics.evidence.ranking import Standing, is_judged
 from rc_analytics.metrics.metric import INVALID_SCORE, LEFT_OUT, NO_ANSWER
 from rc_analytics.render import figures
-from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import Pieces, explained, with_code
+from rc_analytics.render.document import (
+    Block,
+    Bullets,
+    Heading,
+    Line,
+    Paragraph,
+    Pieces,
+    Table,
+    Verbatim,
+    joined,
+)
+from rc_analytics.render.sentences import flaw_line, with_code
 
 
 def ranking_report(evidence: Evidence) -> list[Block]:
     manifest = evidence.manifest
     names = dict.fromkeys(filter(None, [manifest.experiment_id, manifest.name]))
-    title = [piece for name in names for piece in (": ", Verbatim(name))][1:]
+    title = joined(": ", map(Verbatim, names))
     terms = (
         f", ranked by {manifest.objective} against a bar of {figures.plain(manifest.quality_bar)}."
     )
@@ -23,7 +33,7 @@ def ranking_report(evidence: Evidence) -> list[Block]:
     return [
         Heading(["Experiment " if title else "Unnamed experiment", *title]),
         Paragraph([f"{items} scored with ", *_metric(manifest), terms]),
-        *([Paragraph(line)] if (line := agreement_note(evidence)) else []),
+        Paragraph(_agreement_note(evidence)),
         ranking_table(evidence.ranking),
         Bullets(list(_notes(evidence))),
         *(_repeats(evidence) if evidence.has_repeats else []),
@@ -33,7 +43,7 @@ def ranking_report(evidence: Evidence) -> list[Block]:
 def ranking_table(standings: list[Standing]) -> Table:
     columns: dict[str, Callable[[Standing], str]] = {
         "quality": lambda s: figures.score(s.mean_quality),
-        "95% interval": _interval,
+        "95% interval": lambda s: figures.interval(s.interval),
         "coverage": lambda s: f"{s.n_graded:,}/{s.n_items:,}" if s.n_items else figures.UNKNOWN,
     }
     for name in list(standings[0].metrics)[1:]:
@@ -62,11 +72,11 @@ def has_scores(standing: Standing) -> bool:
     return standing.n_graded > 0 if standing.n_items else standing.mean_quality is not None
 
 
-def agreement_note(evidence: Evidence) -> Line | None:
+def _agreement_note(evidence: Evidence) -> Line:
     """The warning that is due where the references are not labels."""
     source = evidence.manifest.reference_source
     if source == "labels":
-        return None
+        return ""
     first = Verbatim(next(iter(evidence.roster)))
     origin: Pieces = (
         ["the outputs of ", first] if source == "incumbent" else ["from ", Verbatim(source)]
@@ -110,12 +120,6 @@ def _repeats(evidence: Evidence) -> list[Block]:
     return stability_report(evidence.ranking)
 
 
-def _interval(standing: Standing) -> str:
-    if standing.interval is None:
-        return "n/a"
-    return "{:.3f} to {:.3f}".format(*standing.interval)
-
-
 def _further_metric(name: str, standing: Standing) -> str:
     value = standing.metrics[name]
     if value is None or not name.startswith("corpus_"):
@@ -128,7 +132,7 @@ def _savings(standing: Standing) -> str:
     return figures.UNKNOWN if share is None else f"{share:z.1%}"
 
 
-def _flags(standing: Standing) -> list[str]:
+def _flags(standing: Standing) -> Pieces:
     flags = {
         "WINNER": standing.is_winner,
         "incumbent": standing.is_incumbent,
@@ -136,7 +140,7 @@ def _flags(standing: Standing) -> list[str]:
         figures.counted(standing.n_errors, "error"): standing.n_errors,
         f"{standing.ungraded_count:,} ungraded": standing.ungraded_count,
     }
-    return [piece for flag, applies in flags.items() if applies for piece in (", ", flag)][1:]
+    return joined(", ", (flag for flag, applies in flags.items() if applies))
 
 
 def _notes(evidence: Evidence) -> Iterator[Line]:
@@ -153,9 +157,7 @@ def _notes(evidence: Evidence) -> Iterator[Line]:
     yield from standing_notes(standings)
     if is_judged(evidence.manifest) and any(s.ungraded_count for s in standings):
         yield from _judge_notes(evidence)
-    for flaw in evidence.manifest.flaws:
-        whose: Pieces = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
-        yield [*whose, *explained(flaw.code, flaw.detail)]
+    yield from map(flaw_line, evidence.manifest.flaws)
 
 
 def _lacks_references(evidence: Evidence) -> bool:

@@ -1,13 +1,13 @@
 """The reports of `rca runs`."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from rc_analytics.evidence.store import Acceptance, RunRecord
 from rc_analytics.render import figures
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.lines import with_code
+from rc_analytics.render.figures import date
+from rc_analytics.render.sentences import with_code
 
 if TYPE_CHECKING:
     from rc_analytics.analysis.receipts import Page
@@ -102,7 +102,3 @@ def receipts_report(page: "Page", *, has_repeats: bool) -> list[Block]:
 
 def _cell(text: str | None) -> Verbatim:
     return Verbatim(text or "", _CELL_LENGTH)
-
-
-def date(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC"

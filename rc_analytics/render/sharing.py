@@ -1,7 +1,6 @@
 """The reports of `rca push`, `rca tokens` and `rca links`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from rc_analytics.evidence.store import RunRecord
@@ -67,9 +66,5 @@ def links_report(links: Sequence[Link]) -> list[Block]:
 
 
 def _row(grant: Grant, *texts: str) -> list[Line]:
-    dates = map(_date, (grant.created_at, grant.expires_at))
+    dates = (figures.date(at) if at else "never" for at in (grant.created_at, grant.expires_at))
     return [Verbatim(grant.id), *dates, *map(Verbatim, texts)]
-
-
-def _date(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "never"

@@ -17,7 +17,7 @@ def command(evidence: str, style: str) -> int:
     Example:
       rca verify run
     """
-    from rc_analytics.render.decision import verification_report
+    from rc_analytics.render.verification import verification_report
     from rc_analytics.scoring.verify import verify
 
     with working("Verifying"):

@@ -9,8 +9,8 @@ from rc_analytics.render.charts import Estimate, Offer, Tone, cost_chart, interv
 from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim, pieces
 from rc_analytics.render.html.blocks import MAX_ROWS, Figure, Gallery, PageBlock, left_out
 from rc_analytics.render.html.findings import Field, counted_cases
-from rc_analytics.render.lines import agreement_note, flaw_note
 from rc_analytics.render.ranking import has_scores, ranking_table, standing_notes
+from rc_analytics.render.sentences import agreement_note, flaw_note
 from rc_analytics.render.stability import stability_report
 
 PER_ANSWERS = 1_000

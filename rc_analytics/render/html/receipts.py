@@ -10,7 +10,7 @@ from rc_analytics.analysis.receipts import ItemReceipts, Page
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.evidence.stability import UNSTABLE_SPREAD
 from rc_analytics.render import figures
-from rc_analytics.render.document import Line, Paragraph, Table, Verbatim
+from rc_analytics.render.document import Line, Paragraph, Pieces, Table, Verbatim
 from rc_analytics.render.html.addresses import RunPages
 from rc_analytics.render.html.blocks import (
     Card,
@@ -23,7 +23,6 @@ from rc_analytics.render.html.blocks import (
     left_out,
 )
 from rc_analytics.render.html.cases import clipped
-from rc_analytics.render.lines import Pieces
 from rc_analytics.tables import RECEIPTS
 
 Row = Mapping[str, Any]

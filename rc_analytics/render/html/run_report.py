@@ -8,13 +8,12 @@ from rc_analytics.evidence.ranking import Standing
 from rc_analytics.evidence.store import RunRecord
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
-from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Pieces, Table, Verbatim
 from rc_analytics.render.html.addresses import RunPages
 from rc_analytics.render.html.blocks import Link, PageBlock, Section, Summary, Tile
 from rc_analytics.render.html.findings import Field, counted_cases, labels_of
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions, ranking_blocks
 from rc_analytics.render.html.summary import interval_note, price, verdict_alone
-from rc_analytics.render.lines import Pieces
 from rc_analytics.render.ranking import has_scores
 from rc_analytics.render.sharing import NO_CASES, run_cautions
 

@@ -3,8 +3,9 @@
 from rc_analytics.analysis.comparison import Comparison, Slice
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Estimate, interval_chart
-from rc_analytics.render.comparison import p_value, signed, slice_value, span
+from rc_analytics.render.comparison import slice_value, span
 from rc_analytics.render.document import Line, Paragraph, Table, Verbatim
+from rc_analytics.render.figures import p_value, signed
 from rc_analytics.render.html.blocks import MAX_ROWS, TONES, Figure, Gallery, PageBlock, left_out
 
 _MAX_DRAWN = 15

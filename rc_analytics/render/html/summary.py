@@ -8,15 +8,16 @@ from rc_analytics.evidence.ranking import Standing
 from rc_analytics.gate.decision import Decision
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
-from rc_analytics.render.comparison import caveats, power_notes, signed, slice_value, span
+from rc_analytics.render.comparison import caveats, power_notes, slice_value, span
 from rc_analytics.render.decision import issue_note, measured
-from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Verbatim, plain
+from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Pieces, Verbatim, plain
+from rc_analytics.render.figures import signed
 from rc_analytics.render.html.blocks import TONES, Summary, Tile
 from rc_analytics.render.html.findings import Field, Findings
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions
-from rc_analytics.render.lines import Pieces, explained, with_code
 from rc_analytics.render.ranking import has_scores
 from rc_analytics.render.reasons import REASONS
+from rc_analytics.render.sentences import explained, with_code
 
 _NAME_LENGTH = 60
 _NAMED = 3

@@ -9,9 +9,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rc_analytics.render.document import Verbatim, pieces, plain, visible
+from rc_analytics.render.figures import date
 from rc_analytics.render.html.addresses import address
 from rc_analytics.render.html.blocks import TONES, Link, PageBlock, bounded
-from rc_analytics.render.runs import date
 
 _LOADER = PackageLoader(__package__)
 

@@ -13,6 +13,7 @@ from rc_analytics.analysis.receipts import MAX_SEARCH, item_receipts, receipts_p
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.store import RunRecord, Store
 from rc_analytics.render.document import Verbatim
+from rc_analytics.render.figures import date
 from rc_analytics.render.html.addresses import Pager, RunPages
 from rc_analytics.render.html.findings import Findings, choose_runs, gather
 from rc_analytics.render.html.page import sections_of
@@ -24,7 +25,7 @@ from rc_analytics.render.html.receipts import (
 )
 from rc_analytics.render.html.run_report import run_report
 from rc_analytics.render.html.summary import summarize
-from rc_analytics.render.runs import acceptance_line, date
+from rc_analytics.render.runs import acceptance_line
 from rc_analytics.scoring.loading import load
 from rc_analytics.server.access import LinkedRun, StoredRun, TheStore, base_url
 from rc_analytics.server.pages import shell

@@ -1,10 +1,8 @@
 """Sentences that more than one report needs."""
 
 from rc_analytics.evidence.manifest import Flaw
-from rc_analytics.render.document import Verbatim
+from rc_analytics.render.document import Pieces, Verbatim, joined
 from rc_analytics.render.reasons import REASONS
-
-Pieces = list[str | Verbatim]
 
 BORROWED = "The candidate has no labels, so it was scored against the baseline's references."
 
@@ -21,6 +19,12 @@ def explained(code: str, detail: str = "") -> Pieces:
     meaning: Pieces = [": ", *with_code(REASONS[code])] if code in REASONS else []
     particulars: Pieces = [" (", Verbatim(detail, 1_000), ")"] if detail else []
     return [Verbatim(code), *meaning, *particulars]
+
+
+def flaw_line(flaw: Flaw) -> Pieces:
+    """A flaw, as one of a list."""
+    whose: Pieces = [Verbatim(flaw.candidate_id), ": "] if flaw.candidate_id else []
+    return [*whose, *explained(flaw.code, flaw.detail)]
 
 
 def flaw_note(flaw: Flaw) -> Pieces:
@@ -41,6 +45,6 @@ def agreement_note(reference_source: str) -> Pieces:
 
 
 def id_list(ids: list[str], count: int) -> Pieces:
-    pieces: Pieces = [piece for one in ids[:_IDS_SHOWN] for piece in (", ", Verbatim(one))]
-    hidden = count - min(len(ids), _IDS_SHOWN)
-    return pieces[1:] + ([f" and {hidden:,} more"] if hidden > 0 else [])
+    shown = ids[:_IDS_SHOWN]
+    hidden = count - len(shown)
+    return joined(", ", map(Verbatim, shown)) + ([f" and {hidden:,} more"] if hidden > 0 else [])
