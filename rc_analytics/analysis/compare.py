@@ -15,14 +15,13 @@ from rc_analytics.analysis.comparison import (
     Verdict,
 )
 from rc_analytics.analysis.diffs import text_diff
-from rc_analytics.analysis.pairing import Pair, Run, on_references_of
+from rc_analytics.analysis.pairing import Pair, on_references_of, open_baseline, open_candidate
 from rc_analytics.configuration import Configuration
 from rc_analytics.engines import significant
-from rc_analytics.errors import InputError, listing, playing, quoted
+from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.files import PathLike
 from rc_analytics.metrics.objects import same_value
-from rc_analytics.scoring.loading import load, load_baseline
 from rc_analytics.statistics.intervals import CONFIDENCE, Difference
 from rc_analytics.statistics.p_values import holm
 from rc_analytics.statistics.planning import cases_to_detect, detectable_change
@@ -60,7 +59,11 @@ def compare(
     `max_cases` are listed of each kind: regressed, excluded and fixed.
     """
     _check_options(confidence, detect, max_cases)
-    head, base = _runs(evidence, candidate, baseline, baseline_candidate)
+    head = open_candidate(evidence, candidate)
+    if baseline is None and baseline_candidate is None:
+        fix = "give --baseline-candidate-id, or other evidence with --baseline"
+        raise InputError("compare", "there is no baseline", fix, "missing_baseline")
+    base = open_baseline(None if baseline == evidence else baseline, baseline_candidate, head)
     pair = Pair(on_references_of(base, head), base, shared_only=shared_items)
     _refuse_unlike(pair)
     own = pair.candidate.evidence
@@ -109,23 +112,6 @@ def _check_options(confidence: float, detect: float | None, max_cases: int) -> N
         raise InputError("detect", "it must be from 0.000001 to 1", "write 2 points as 0.02")
     if max_cases < 0:
         raise InputError("max_cases", "it is negative", "give 0 to list no cases")
-
-
-def _runs(
-    evidence: Evidence | PathLike,
-    candidate: str | None,
-    baseline: Evidence | PathLike | None,
-    baseline_candidate: str | None,
-) -> tuple[Run, Run]:
-    with playing("candidate"):
-        head = Run.select(load(evidence), candidate, "candidate")
-    if baseline is None and baseline_candidate is None:
-        fix = "give --baseline-candidate-id, or other evidence with --baseline"
-        raise InputError("compare", "there is no baseline", fix, "missing_baseline")
-    with playing("baseline"):
-        other = head.evidence if baseline is None or baseline == evidence else baseline
-        base = load_baseline(other, baseline_candidate, head.evidence)
-        return head, Run.select(*base, "baseline")
 
 
 def _refuse_unlike(pair: Pair) -> None:

@@ -9,10 +9,12 @@ import polars as pl
 import polars.selectors as cs
 
 from rc_analytics.dtypes import as_text
-from rc_analytics.errors import InputError, listing, quoted
+from rc_analytics.errors import InputError, listing, playing, quoted
 from rc_analytics.evidence.evidence import Candidate, Evidence
 from rc_analytics.evidence.manifest import Flaw
+from rc_analytics.files import PathLike
 from rc_analytics.metrics import current_scorer
+from rc_analytics.scoring.loading import load, load_baseline
 from rc_analytics.scoring.rescoring import score_stored
 from rc_analytics.tables import INTERNAL, REFERENCES
 
@@ -161,6 +163,18 @@ class Pair:
             **{name: pl.col(name) != pl.col(f"{name} before") for name in columns},
         }
         return both.select("item_id", **flags).filter(pl.any_horizontal(list(flags))).collect()
+
+
+def open_candidate(evidence: Evidence | PathLike, candidate_id: str | None) -> Run:
+    with playing("candidate"):
+        return Run.select(load(evidence), candidate_id, "candidate")
+
+
+def open_baseline(given: Evidence | PathLike | None, candidate_id: str | None, head: Run) -> Run:
+    """With None, it is in the candidate's own evidence."""
+    with playing("baseline"):
+        evidence = head.evidence if given is None else given
+        return Run.select(*load_baseline(evidence, candidate_id, head.evidence), "baseline")
 
 
 def on_references_of(baseline: Run, run: Run) -> Run:

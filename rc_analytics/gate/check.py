@@ -8,7 +8,14 @@ import msgspec
 import polars as pl
 
 from rc_analytics.analysis.changes import MAX_CASES, Changes, changed_cases
-from rc_analytics.analysis.pairing import Ids, Pair, Run, on_references_of
+from rc_analytics.analysis.pairing import (
+    Ids,
+    Pair,
+    Run,
+    on_references_of,
+    open_baseline,
+    open_candidate,
+)
 from rc_analytics.configuration import digest, json_digest
 from rc_analytics.errors import InputError, playing, quoted
 from rc_analytics.evidence.evidence import Evidence
@@ -16,12 +23,11 @@ from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.files import PathLike
 from rc_analytics.gate.decision import Decision, Issue, Population, Subject, Verdict
 from rc_analytics.gate.facts import ROLES, Facts, Grouping, Lineup, Role
-from rc_analytics.gate.judging import Ask, decide
 from rc_analytics.gate.policy import ItemRules, Requirements
 from rc_analytics.gate.policy_file import PolicyFile
 from rc_analytics.gate.rules import RULES
 from rc_analytics.gate.selection import slices
-from rc_analytics.scoring.loading import load, load_baseline
+from rc_analytics.gate.verdicts import Ask, decide
 
 _NO_CONFIG = "missing_or_invalid_config"
 _NO_CHANGES = Changes(dict.fromkeys(["regressed", "fixed", "excluded", "total"], 0), [], 0)
@@ -42,15 +48,12 @@ def check(
     A candidate id may be left out where its evidence has only one. With `changed`, the decision
     lists up to `max_cases` of the cases whose score moved, with their outputs.
     """
-    with playing("candidate"):
-        head = Run.select(load(evidence), candidate, "candidate")
+    head = open_candidate(evidence, candidate)
     with playing("policy"):
         policy_file = PolicyFile.read(policy)
     base = None
     if baseline is not None:
-        with playing("baseline"):
-            given = head.evidence if baseline == evidence else baseline
-            base = Run.select(*load_baseline(given, baseline_candidate, head.evidence), "baseline")
+        base = open_baseline(None if baseline == evidence else baseline, baseline_candidate, head)
     elif changed:
         raise _needs_baseline("--changed", "changed_requires_baseline")
     elif baseline_candidate is not None:

@@ -13,6 +13,7 @@ import polars as pl
 from rc_analytics.analysis.pairing import Ids, Pair, Run
 from rc_analytics.engines import PLACES, exact_sum
 from rc_analytics.evidence.measures import ANSWERED, Spend
+from rc_analytics.evidence.stability import GAP, SPREAD, UNSTABLE_SPREAD
 from rc_analytics.statistics.sample import Sample
 from rc_analytics.tables import INTERNAL
 
@@ -131,10 +132,13 @@ class Grouping:
         return self._placed(self.lineup.scores("candidate").hstack(before))
 
     def receipts(self, role: Role) -> pl.LazyFrame:
-        receipts = self.lineup.run(role).receipts
+        return self.in_groups(self.lineup.run(role).receipts)
+
+    def in_groups(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """The rows whose items are in a group, with its number."""
         if self.groups is None:
-            return receipts.with_columns(pl.lit(0).alias(GROUP))
-        return receipts.join(self._placed(self.lineup.ids.to_frame()), on="item_id")
+            return rows.with_columns(pl.lit(0).alias(GROUP))
+        return rows.join(self._placed(self.lineup.ids.to_frame()), on="item_id")
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """What `compute` gives for all the groups, kept for the next group that asks."""
@@ -233,6 +237,16 @@ class Facts:
             ids=pl.col("item_id").filter(~pl.col("quality_graded")).implode(),
         )["ids"]
         return ids
+
+    def stability(self) -> Figures:
+        """How many items were `measured`, and how many are surely `stable` and `unstable`."""
+        return self._figures(
+            "stability",
+            lambda: self.grouping.in_groups(self.run().scores),
+            measured=SPREAD.count(),
+            stable=(SPREAD <= UNSTABLE_SPREAD).sum(),
+            unstable=(GAP > UNSTABLE_SPREAD).sum(),  # two scores apart suffice, whatever the rest
+        )
 
     def spend(self, role: Role) -> Spend:
         return Spend(**self._of_receipts("spend", role, **Spend.aggregates()))

@@ -19,7 +19,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e300)]
 Sql = Annotated[str, Meta(pattern=r"\S", max_length=1_000_000)]
 OnMissing = Literal["indeterminate", "worst_case"]
 
-_SEVERAL = Meta(min_length=1, max_length=MAX_ENTRIES)
+SEVERAL = Meta(min_length=1, max_length=MAX_ENTRIES)
 _SETTINGS = ("on_missing", "compare_on", "column", "filter", "name")
 """Keys that say how or where rules apply, and are no rule themselves."""
 
@@ -28,11 +28,11 @@ def _says(description: str) -> Meta:
     return Meta(description=description)
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+class Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     pass
 
 
-class _Rules(_Strict, frozen=True):
+class Rules(Strict, frozen=True):
     def __post_init__(self) -> None:
         if not self.has_rule:
             rules = (name for name in self.__struct_fields__ if name not in _SETTINGS)
@@ -41,7 +41,7 @@ class _Rules(_Strict, frozen=True):
     @property
     def has_rule(self) -> bool:
         return any(
-            value.has_rule if isinstance(value, _Rules) else value is not UNSET
+            value.has_rule if isinstance(value, Rules) else value is not UNSET
             for name, value in msgspec.structs.asdict(self).items()
             if name not in _SETTINGS and value is not False
         )
@@ -70,14 +70,14 @@ def _members(holder: Any, step: str) -> Mapping[str, Any]:
     return holder if step == "*" else {step: getattr(holder, step, UNSET)}
 
 
-class NonInferiority(_Strict, frozen=True):
+class NonInferiority(Strict, frozen=True):
     """Show, with stated confidence, that the mean score is not worse by more than a margin."""
 
     margin: Annotated[Fraction, _says("The largest drop in the mean that is tolerable.")]
     confidence: Annotated[float, Meta(gt=0.5, le=0.999999), _says("One-sided.")] = 0.95
 
 
-class Quality(_Rules, frozen=True):
+class Quality(Rules, frozen=True):
     """Rules on the mean score of the quality metric, which is the first that was scored."""
 
     minimum: Annotated[Fraction, _says("The lowest mean score.")] | UnsetType = UNSET
@@ -102,7 +102,7 @@ class Quality(_Rules, frozen=True):
             super().__post_init__()
 
 
-class MetricRules(_Rules, frozen=True):
+class MetricRules(Rules, frozen=True):
     """Rules on a metric's mean score, or on a corpus figure on its usual scale."""
 
     minimum: Annotated[Amount, _says("For a figure where higher is better.")] | UnsetType = UNSET
@@ -113,7 +113,7 @@ class MetricRules(_Rules, frozen=True):
     non_inferiority: NonInferiority | UnsetType = UNSET
 
 
-class Cost(_Rules, frozen=True):
+class Cost(Rules, frozen=True):
     """Rules on spend, failed calls included."""
 
     maximum_increase_percent: (
@@ -122,7 +122,7 @@ class Cost(_Rules, frozen=True):
     ) = UNSET
 
 
-class Latency(_Rules, frozen=True):
+class Latency(Rules, frozen=True):
     """Rules on the time that calls took."""
 
     p95_max_ms: Annotated[Amount, _says("The highest 95th percentile.")] | UnsetType = UNSET
@@ -131,28 +131,28 @@ class Latency(_Rules, frozen=True):
 Filter = Annotated[Sql, _says("An SQL condition on the items' columns, such as language = 'de'.")]
 
 
-class MustPass(_Strict, frozen=True):
+class MustPass(Strict, frozen=True):
     """Items that must each reach a score."""
 
     filter: Filter
     minimum: Annotated[Fraction, _says("The score that each item must reach.")] = 1.0
 
 
-class SqlRule(_Strict, frozen=True):
+class SqlRule(Strict, frozen=True):
     """A query, with values for its parameters."""
 
     query: Annotated[Sql, _says("A SELECT, or a name from `rca sql --list`.")]
     parameters: dict[str, str | int | float | bool] = {}
 
 
-class MetricPin(_Strict, frozen=True):
+class MetricPin(Strict, frozen=True):
     """A metric's name, and options that it must have been scored with."""
 
     name: NonBlank
     options: dict[str, Any] = {}
 
 
-class ItemRules(_Rules, frozen=True):
+class ItemRules(Rules, frozen=True):
     """The rules that any set of items can be held to."""
 
     minimum_items: (
@@ -182,7 +182,7 @@ class ItemRules(_Rules, frozen=True):
     metrics: (
         Annotated[
             dict[NonBlank, MetricRules],
-            _SEVERAL,
+            SEVERAL,
             _says("Rules by the name of a metric or of a corpus figure, such as corpus_wer."),
         ]
         | UnsetType
@@ -242,7 +242,7 @@ class Requirements(ItemRules, frozen=True):
     ) = UNSET
     must_pass: (
         Annotated[
-            Sql | MustPass | Annotated[list[Sql | MustPass], _SEVERAL],
+            Sql | MustPass | Annotated[list[Sql | MustPass], SEVERAL],
             _says("Filters over the items. Every item that one matches must score 1."),
         ]
         | UnsetType
@@ -250,12 +250,12 @@ class Requirements(ItemRules, frozen=True):
     sql: (
         Annotated[
             dict[NonBlank, Sql | SqlRule],
-            _SEVERAL,
+            SEVERAL,
             _says("Queries that must return no rows, each under a name of your choice."),
         ]
         | UnsetType
     ) = UNSET
-    slices: Annotated[list[Slice], _SEVERAL] | UnsetType = UNSET
+    slices: Annotated[list[Slice], SEVERAL] | UnsetType = UNSET
     compare_on: Annotated[
         Literal["same_items", "shared_items"],
         _says(
@@ -265,7 +265,7 @@ class Requirements(ItemRules, frozen=True):
     ] = "same_items"
 
 
-class Policy(_Strict, frozen=True):
+class Policy(Strict, frozen=True):
     """What a candidate must meet for `rca check` to pass."""
 
     schema_version: Literal[1]

@@ -11,14 +11,14 @@ from rc_analytics.errors import quoted
 from rc_analytics.evidence.measures import percentile
 from rc_analytics.gate import score_rules
 from rc_analytics.gate.facts import Facts
-from rc_analytics.gate.judging import INCOMPLETE, Ask, Measurement, Rule
 from rc_analytics.gate.policy import MetricPin, MustPass
 from rc_analytics.gate.policy_sql import MAX_ROWS, compares, offending_rows
 from rc_analytics.gate.selection import filtered
-from rc_analytics.gate.stability_rule import UNSTABLE_RATE
+from rc_analytics.gate.verdicts import INCOMPLETE, Ask, Measurement, Rule
 from rc_analytics.metrics.metric import Signature
 
 COST_UNKNOWN = "measurement_comparability_not_established"
+NOT_MEASURED = "stability_not_measured"
 LATENCY_UNKNOWN = "measurement_provenance_not_established"
 
 
@@ -96,6 +96,23 @@ def _offenders(sure: Ids, possible: int, graded: int, items: int, ask: Ask) -> M
     )
 
 
+def _unstable_rate(facts: Facts, ask: Ask) -> Measurement:
+    """An item that was not measured may be unstable, so it can leave the rule open."""
+    if not facts.run().evidence.has_repeats:
+        return Measurement(count=0, denominator=facts.size, doubt=NOT_MEASURED)
+    counts = facts.stability()
+    least, most = counts["unstable"] / facts.size, 1 - counts["stable"] / facts.size
+    is_open = counts["stable"] + counts["unstable"] < facts.size
+    return Measurement(
+        least,
+        most,
+        counts["unstable"],
+        facts.size,
+        NOT_MEASURED if is_open else None,
+        worst_case_counts=least > ask.threshold or (ask.worst_case and counts["measured"] > 0),
+    )
+
+
 def _cost_increase(facts: Facts, ask: Ask) -> Measurement:
     """Per answer, so that failing saves nothing. An unpriced error may be as dear as any call."""
     head, base = facts.spend("candidate"), facts.spend("baseline")
@@ -162,7 +179,7 @@ RULES = (
     *score_rules.rules_under("quality"),
     Rule("maximum_regressed_items", _regressed_items, "items", "maximum", needs_baseline=True),
     Rule("must_pass", _must_pass, "items", "maximum", threshold=_none),
-    UNSTABLE_RATE,
+    Rule("maximum_unstable_rate", _unstable_rate, "fraction", "maximum"),
     *score_rules.rules_under("metrics.*"),
     Rule(
         "cost.maximum_increase_percent",

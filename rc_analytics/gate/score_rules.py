@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from rc_analytics.engines import settled
 from rc_analytics.errors import InputError, listing
 from rc_analytics.gate.facts import GROUP, ROLES, Facts, Role
-from rc_analytics.gate.judging import INCOMPLETE, Ask, Measurement, Rule, UnmeasurableError
 from rc_analytics.gate.policy_file import INVALID
+from rc_analytics.gate.verdicts import INCOMPLETE, Ask, Measurement, Rule, UnmeasurableError
 from rc_analytics.metrics.corpus import CorpusFigure, corpus_figures
 from rc_analytics.statistics.intervals import Difference
 from rc_analytics.statistics.planning import cases_for_margin

@@ -3,76 +3,62 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from rc_analytics.configuration import NonBlank
 from rc_analytics.errors import InputError, playing
 from rc_analytics.evidence.manifest import Fraction
 from rc_analytics.files import PathLike, local_path
-from rc_analytics.gate.policy import MAX_ENTRIES
+from rc_analytics.gate.policy import SEVERAL, Rules, Strict
 from rc_analytics.gate.policy_file import INVALID, PolicyFile
 
 Setting = Literal["indeterminate", "fail", "ignore"]
 """What a gap in the measurements does to a rule."""
 
 _Count = Annotated[int, Meta(ge=1, le=1 << 53)]
-_SEVERAL = Meta(min_length=1, max_length=MAX_ENTRIES)
 _EXAMPLE = '{"schema_version": 1, "kind": "harness", "requirements": {"minimum_cases": 10}}'
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
-    pass
-
-
-class _Rules(_Strict, frozen=True):
-    def __post_init__(self) -> None:
-        if all(value is UNSET for value in msgspec.structs.astuple(self)):
-            raise ValueError(
-                f"there is no rule here; choose from {', '.join(self.__struct_fields__)}"
-            )
-
-
-class StatusRates(_Rules, frozen=True):
+class StatusRates(Rules, frozen=True):
     BLOCKED: Fraction | UnsetType = UNSET
     ERROR: Fraction | UnsetType = UNSET
     FAIL: Fraction | UnsetType = UNSET
     PARTIAL: Fraction | UnsetType = UNSET
 
 
-class PassRate(_Strict, frozen=True):
+class PassRate(Strict, frozen=True):
     threshold: Fraction
     denominator: Literal["all", "graded", "graded_with_partial"] = "all"
 
 
-class RequiredChecks(_Strict, frozen=True):
-    names: Annotated[list[NonBlank], _SEVERAL]
-    groups: Annotated[list[NonBlank], _SEVERAL] | UnsetType = UNSET
+class RequiredChecks(Strict, frozen=True):
+    names: Annotated[list[NonBlank], SEVERAL]
+    groups: Annotated[list[NonBlank], SEVERAL] | UnsetType = UNSET
     on_unmeasured: Setting = "indeterminate"
 
 
-class CheckRate(_Strict, frozen=True):
+class CheckRate(Strict, frozen=True):
     name: NonBlank
     threshold: Fraction
     minimum_measured: _Count = 1
 
 
-class NoRegression(_Strict, frozen=True):
+class NoRegression(Strict, frozen=True):
     on_inconclusive: Setting = "indeterminate"
     on_missing_cases: Setting = "indeterminate"
     allow_corpus_drift: bool = False
 
 
-class Requirements(_Rules, frozen=True):
+class Requirements(Rules, frozen=True):
     minimum_cases: _Count | UnsetType = UNSET
     maximum_status_rate: StatusRates | UnsetType = UNSET
     minimum_pass_rate: PassRate | UnsetType = UNSET
-    required_checks: Annotated[list[RequiredChecks], _SEVERAL] | UnsetType = UNSET
-    check_minimum_rate: Annotated[list[CheckRate], _SEVERAL] | UnsetType = UNSET
+    required_checks: Annotated[list[RequiredChecks], SEVERAL] | UnsetType = UNSET
+    check_minimum_rate: Annotated[list[CheckRate], SEVERAL] | UnsetType = UNSET
     no_regression: NoRegression | UnsetType = UNSET
 
 
-class HarnessPolicy(_Strict, frozen=True):
+class HarnessPolicy(Strict, frozen=True):
     schema_version: Literal[1]
     kind: Literal["harness"]
     requirements: Requirements

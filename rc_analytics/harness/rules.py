@@ -1,9 +1,8 @@
-"""The rules of a harness policy. Each gives one of the gate's verdicts."""
+"""A harness's rules. A new one is a function and a line here, and its key in `policy.py`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-import msgspec
 import polars as pl
 from msgspec import UNSET
 
@@ -16,6 +15,7 @@ from rc_analytics.harness.policy import (
     PassRate,
     RequiredChecks,
     Requirements,
+    StatusRates,
 )
 from rc_analytics.harness.run import Run
 from rc_analytics.harness.statuses import DENOMINATORS
@@ -28,23 +28,14 @@ _STATUS = pl.col("status")
 
 def verdicts(rules: Requirements, run: Run) -> Iterator[Verdict]:
     """Of every rule that needs no baseline."""
-    if rules.minimum_cases is not UNSET:
-        yield _minimum_cases(rules.minimum_cases, run)
-    if rules.maximum_status_rate is not UNSET:
-        for status, threshold in msgspec.to_builtins(rules.maximum_status_rate).items():
-            yield _status_rate(status, threshold, run)
-    if rules.minimum_pass_rate is not UNSET:
-        yield _pass_rate(rules.minimum_pass_rate, run)
-    for number, required in enumerate(rules.required_checks or []):
-        yield _required_checks(f"required_checks[{number}]", required, run)
-    for number, rate in enumerate(rules.check_minimum_rate or []):
-        yield _check_rate(f"check_minimum_rate[{number}]", rate, run)
+    for kind, rule in RULES.items():
+        yield from (rule(rule_id, setting, run) for rule_id, _, setting in rules.find(kind))
 
 
-def _minimum_cases(least: int, run: Run) -> Verdict:
+def _minimum_cases(rule_id: str, least: int, run: Run) -> Verdict:
     cases = run.numbered_cases.height
     return Verdict(
-        id="minimum_cases",
+        id=rule_id,
         status="pass" if cases >= least else "fail",
         reason=MET if cases >= least else "too_few_cases",
         observed=cases,
@@ -53,10 +44,10 @@ def _minimum_cases(least: int, run: Run) -> Verdict:
     )
 
 
-def _status_rate(status: str, threshold: float, run: Run) -> Verdict:
-    matching = run.cases.filter(status=status)["case_id"]
+def _status_rate(rule_id: str, threshold: float, run: Run) -> Verdict:
+    matching = run.cases.filter(status=rule_id.rpartition(".")[2])["case_id"]
     return _rate(
-        f"maximum_status_rate.{status}",
+        rule_id,
         (matching.len(), run.cases.height),
         ("maximum", threshold),
         offenders=matching,
@@ -65,11 +56,11 @@ def _status_rate(status: str, threshold: float, run: Run) -> Verdict:
     )
 
 
-def _pass_rate(rule: PassRate, run: Run) -> Verdict:
+def _pass_rate(rule_id: str, rule: PassRate, run: Run) -> Verdict:
     counted = run.cases.filter(_STATUS.is_in(DENOMINATORS[rule.denominator]))
     others = counted.filter(_STATUS != "PASS")["case_id"]
     return _rate(
-        "minimum_pass_rate",
+        rule_id,
         (counted.height - others.len(), counted.height),
         ("minimum", rule.threshold),
         offenders=others,
@@ -169,3 +160,12 @@ def _against(rule_id: str, status: Status, reason: str, ids: pl.Series, **fields
 
 def _first(ids: pl.Series) -> list[str] | None:
     return ids.bottom_k(IDS_LISTED).sort().to_list() or None
+
+
+RULES: dict[str, Callable[[str, Any, Run], Verdict]] = {
+    "minimum_cases": _minimum_cases,
+    **{f"maximum_status_rate.{status}": _status_rate for status in StatusRates.__struct_fields__},
+    "minimum_pass_rate": _pass_rate,
+    "required_checks": _required_checks,
+    "check_minimum_rate": _check_rate,
+}

@@ -1,8 +1,13 @@
 import hashlib
 
 import pytest
+from msgspec import inspect
 
 import rc_analytics as rc
+from rc_analytics.gate import policy as written
+from rc_analytics.gate.rules import RULES
+from rc_analytics.harness import policy as harness_policy
+from rc_analytics.harness import rules as harness_rules
 from tests.runs import write
 from tests.support import policy, scored
 
@@ -75,3 +80,33 @@ def test_rules_come_out_in_one_order_and_the_file_is_identified(evidence):
         ("latency.p95_max_ms", "milliseconds", "pass"),
     ]
     assert decision["policy"]["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def rule_keys(kind, path=""):
+    """The dotted path of every setting that a section of rules can hold."""
+    if isinstance(kind, inspect.Metadata):
+        return rule_keys(kind.type, path)
+    if isinstance(kind, inspect.DictType):
+        return rule_keys(kind.value_type, f"{path}.*")
+    if isinstance(kind, inspect.StructType) and issubclass(kind.cls, written.Rules):
+        return {key for own in kind.fields for key in rule_keys(own.type, f"{path}.{own.name}")}
+    return {path[1:]}
+
+
+@pytest.mark.parametrize(
+    ("requirements", "evaluated"),
+    [
+        pytest.param(
+            written.Requirements,
+            {"slices", "compare_on", "quality.on_missing", *(rule.kind for rule in RULES)},
+            id="check",
+        ),
+        pytest.param(
+            harness_policy.Requirements, {"no_regression", *harness_rules.RULES}, id="harness"
+        ),
+    ],
+)
+def test_no_key_of_a_policy_is_accepted_and_then_left_unevaluated(requirements, evaluated):
+    keys = rule_keys(inspect.type_info(requirements))
+    assert keys - evaluated == set()
+    assert evaluated - keys <= {"quality.maximum"}  # a mean score has no maximum

@@ -1,4 +1,4 @@
-"""What a rule is. A rule only measures; `judge` alone turns a measurement into a verdict."""
+"""What a rule is. A rule only measures; `decide` alone turns a measurement into a verdict."""
 
 import math
 from collections.abc import Callable
@@ -84,26 +84,7 @@ class Ask:
 
 
 def decide(ask: Ask, facts: Facts, *, is_sound: bool, slice_name: str | None = None) -> Verdict:
-    return judge(ask, _measure(ask, facts, is_sound=is_sound), slice_name)
-
-
-def _measure(ask: Ask, facts: Facts, *, is_sound: bool) -> Measurement:
-    rule = ask.rule
-    if not is_sound:
-        usual = "incompatible_evidence" if ask.needs_baseline else "invalid_candidate_evidence"
-        return Measurement(doubt=rule.blocked or usual)
-    if not facts.size:
-        return Measurement(count=0, denominator=0, doubt="no_matching_items")
-    if ask.needs_baseline and not (facts := facts.shared).size:
-        return Measurement(count=0, denominator=0, doubt="no_shared_items")
-    try:
-        return rule.measure(facts, ask)
-    except UnmeasurableError as lack:
-        return lack.measurement
-
-
-def judge(ask: Ask, measured: Measurement, slice_name: str | None = None) -> Verdict:
-    rule = ask.rule
+    rule, measured = ask.rule, _measure(ask, facts, is_sound=is_sound)
     low, high = _figure(measured.low), _figure(measured.high)
     status = _status(ask, measured)
     worst, best = (low, high) if rule.direction == "minimum" else (high, low)
@@ -128,6 +109,21 @@ def judge(ask: Ask, measured: Measurement, slice_name: str | None = None) -> Ver
         item_ids=measured.item_ids,
         detail=measured.detail,
     )
+
+
+def _measure(ask: Ask, facts: Facts, *, is_sound: bool) -> Measurement:
+    rule = ask.rule
+    if not is_sound:
+        usual = "incompatible_evidence" if ask.needs_baseline else "invalid_candidate_evidence"
+        return Measurement(doubt=rule.blocked or usual)
+    if not facts.size:
+        return Measurement(count=0, denominator=0, doubt="no_matching_items")
+    if ask.needs_baseline and not (facts := facts.shared).size:
+        return Measurement(count=0, denominator=0, doubt="no_shared_items")
+    try:
+        return rule.measure(facts, ask)
+    except UnmeasurableError as lack:
+        return lack.measurement
 
 
 def _status(ask: Ask, measured: Measurement) -> Status:
