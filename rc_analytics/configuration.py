@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
+from rc_analytics.documents import convert, read_document
 from rc_analytics.errors import quoted
-from rc_analytics.files import PathLike, local_path
+from rc_analytics.files import PathLike
 
 NonBlank = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
@@ -54,16 +54,12 @@ def is_private(key: str) -> bool:
 
 def read_configurations(source: PathLike | Mapping[str, Any]) -> dict[str, Configuration]:
     """Configurations by candidate id, from a JSON file or a mapping."""
-    place: object = "configurations"
-    if isinstance(source, Mapping):
-        refuse_excess(source, place)
-    else:
-        place = path = local_path(source)
-        source = parse_object(read_bytes(path), path)
+    source, path = read_document(source, "configurations")
+    place = path or "configurations"
     fields = ", ".join(Configuration.__struct_fields__)
     fix = f"give each candidate exactly {fields}, with no credential or address in params"
     return {
-        name: convert(value, Configuration, f"{place}, {name}", fix=fix, code="invalid_input")
+        name: convert(value, Configuration, f"{place}, {name}", fix=fix)
         for name, value in source.items()
     }
 

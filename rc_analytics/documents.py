@@ -4,8 +4,10 @@ import codecs
 import io
 import json
 import math
+import os
 import re
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain, compress, repeat
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TypeVar
@@ -13,7 +15,7 @@ from typing import Any, BinaryIO, NoReturn, TypeVar
 import msgspec
 
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.files import reading
+from rc_analytics.files import PathLike, local_path, reading
 
 MAX_DOCUMENT_BYTES = 2 << 30
 MAX_DEPTH = 64
@@ -57,6 +59,25 @@ def read_bytes(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
             fix = "check the path; keep large runs in tables and evidence folders"
             raise InputError(path, problem, fix, "{}_file_too_large")
         return path.read_bytes()
+
+
+def read_text(path: PathLike, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    """A UTF-8 file's text, with Windows line ends made plain."""
+    return decode(read_bytes(local_path(path), limit), path).replace("\r\n", "\n")
+
+
+def read_object(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> dict[str, Any]:
+    return parse_object(read_bytes(path, limit), path)
+
+
+def read_document(
+    given: PathLike | Mapping[str, Any], name: str
+) -> tuple[Mapping[str, Any], Path | None]:
+    """A JSON object of bounded size, and its file if it has one. `name` stands for a mapping."""
+    if isinstance(given, str | os.PathLike):
+        return read_object(path := local_path(given)), path
+    refuse_excess(given, name)
+    return given, None
 
 
 def read_stream(file: BinaryIO, path: object, fix: str) -> bytes:
@@ -158,7 +179,13 @@ def refuse_excess(document: object, place: object, max_values: float = math.inf)
 
 
 def convert(
-    value: object, kind: type[T], place: object, *, fix: str, code: str, strict: bool = True
+    value: object,
+    kind: type[T],
+    place: object,
+    *,
+    fix: str,
+    code: str = "invalid_input",
+    strict: bool = True,
 ) -> T:
     """Check `value` against a type. The error names the field. Unless `strict`, 5.0 may be 5."""
     try:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from rc_analytics.configuration import NonBlank
-from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.documents import convert, read_object
 from rc_analytics.errors import InputError
 from rc_analytics.metrics.metric import Signature
 
@@ -88,7 +88,7 @@ def read_manifest(folder: Path) -> Manifest:
     fix = "give a folder written by `rca score --evidence`"
     if not path.exists():
         raise InputError(folder, f"the folder has no {MANIFEST}", fix, "non_regular_{}_file")
-    document = parse_object(read_bytes(path), path)
+    document = read_object(path)
     if document.get("format") != FORMAT:
         raise InputError(path, "this is not evidence", fix, "{}_raw_report_required")
     refuse_newer(document.get("format_version"), path)

@@ -61,7 +61,7 @@ class PolicyFile(msgspec.Struct, frozen=True):
             return cls("policy", given)
         path = local_path(given)
         if path.suffix.lower() in (".yaml", ".yml"):
-            from rc_analytics.gate.yaml_document import MAX_YAML_BYTES, parse_yaml
+            from rc_analytics.yaml_documents import MAX_YAML_BYTES, parse_yaml
 
             content = read_bytes(path, MAX_YAML_BYTES)
             return cls(path, parse_yaml(content, path), content)

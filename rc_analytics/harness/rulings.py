@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import NonBlank
-from rc_analytics.documents import convert, decode, parse_json, read_bytes, refuse_excess
+from rc_analytics.documents import convert, parse_json, read_bytes, read_text, refuse_excess
 from rc_analytics.errors import InputError, playing, quoted
 from rc_analytics.files import PathLike, local_path
 from rc_analytics.harness.journal import Journal
@@ -66,10 +66,10 @@ def read_rulings(given: GivenRulings) -> list[Ruling]:
 def _document(given: PathLike) -> Any:
     path = local_path(given)
     if path.suffix.lower() in (".yaml", ".yml"):
-        from rc_analytics.gate.yaml_document import MAX_YAML_BYTES, load_yaml
+        from rc_analytics.yaml_documents import MAX_YAML_BYTES, load_yaml
 
         return load_yaml(read_bytes(path, MAX_YAML_BYTES), path) or []
-    return parse_json(decode(read_bytes(path, MAX_RULINGS_BYTES), path), path)
+    return parse_json(read_text(path, MAX_RULINGS_BYTES), path)
 
 
 def _refuse_misspelt_scope(entry: Mapping[str, Any], place: str) -> None:

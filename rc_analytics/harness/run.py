@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rc_analytics.documents import parse_object, read_bytes
+from rc_analytics.documents import read_object
 from rc_analytics.errors import InputError, listing, playing, quoted
 from rc_analytics.files import PathLike, local_path
 from rc_analytics.harness.journal import read_journal
@@ -101,7 +101,7 @@ def find_run(runs: PathLike, run: str, role: str = "run") -> Path:
 def read_run(folder: Path, rulings: Sequence[Ruling], *, details: bool = False) -> Run:
     name, paths = folder.name, sorted(folder.glob(JOURNALS))
     with playing("journal"):
-        meta = parse_object(read_bytes(folder / META, MAX_META_BYTES), folder / META)
+        meta = read_object(folder / META, MAX_META_BYTES)
         journal = apply_rulings(read_journal(paths, details=details), rulings, name)
     target = meta.get("target")
     notes = journal.notes if paths else [f"Its folder has no {JOURNALS}."]

@@ -10,7 +10,7 @@ import polars as pl
 from msgspec import Meta
 
 import rc_analytics as rc
-from rc_analytics.documents import parse_object, read_bytes
+from rc_analytics.documents import read_object
 from rc_analytics.engines import significant
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.manifest import Fraction
@@ -157,7 +157,7 @@ def run_experiment(
     """
     saved = _saved_path(workspace, experiment_id)
     if saved.exists():
-        file = workspace.experiment(parse_object(read_bytes(saved), saved)["experiment"])
+        file = workspace.experiment(read_object(saved)["experiment"])
     elif experiment_id.endswith(".json"):
         file = workspace.experiment(experiment_id)
     else:
@@ -224,7 +224,7 @@ def _saved_path(workspace: Workspace, name: str) -> Path:
 
 def _saved_ids(workspace: Workspace) -> list[str]:
     paths = (workspace.store().folder / _SAVED).glob("*.json")
-    return sorted(str(parse_object(read_bytes(path), path).get("id")) for path in paths)
+    return sorted(str(read_object(path).get("id")) for path in paths)
 
 
 def _save(workspace: Workspace, file: ExperimentFile) -> str:

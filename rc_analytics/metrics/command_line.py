@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from rc_analytics.documents import decode, parse_json, read_bytes
+from rc_analytics.documents import parse_json, read_text
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import PathLike, local_path, refuse_overlap
 from rc_analytics.metrics import as_options
@@ -54,7 +54,7 @@ def _imported(home: str, attribute: str) -> object:
 
 def _content(path: Path) -> object:
     """A JSON file's value, or the lines of any other file."""
-    text = decode(read_bytes(path), path)
+    text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
         return parse_json(text, path)
     return [line.strip() for line in text.splitlines() if line.strip()]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.documents import convert, decode, read_bytes
+from rc_analytics.documents import convert, read_text
 from rc_analytics.errors import InputError
 from rc_analytics.files import PathLike, local_path, refuse_overlap, replacing
 from rc_analytics.formats.tabular import Reading, Tabular
@@ -73,7 +73,7 @@ def build_dataset(
 
     settings = draft.settings | {key: value for key, value in asked.items() if value is not None}
     fix = "give a bar from 0 to 1, and minutes above 0"
-    experiment = convert(settings, Experiment, "arguments", fix=fix, code="invalid_input")
+    experiment = convert(settings, Experiment, "arguments", fix=fix)
     refuse_overlap([out], draft.paths)
     _write(settings, draft, out)
     candidates = len(experiment.pipeline[0].candidates)
@@ -83,7 +83,7 @@ def build_dataset(
 
 
 def _read_ids(path: PathLike) -> list[str]:
-    lines = decode(read_bytes(local_path(path)), path).splitlines()
+    lines = read_text(path).splitlines()
     if ids := list(dict.fromkeys(filter(None, map(str.strip, lines)))):
         return ids
     raise InputError(path, "the file lists no ids", "write one id on each line")

@@ -1,6 +1,5 @@
 """The experiment file: which candidates answer which items, and how they are ranked."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rc_analytics.configuration import Configuration, NonBlank, is_private
-from rc_analytics.documents import convert, parse_object, read_bytes, refuse_excess
+from rc_analytics.documents import convert, read_document
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.manifest import Fraction, Objective
-from rc_analytics.files import PathLike, local_path
+from rc_analytics.files import PathLike
 from rc_analytics.formats.tabular import expand
 
 MAX_PASSES = 1_000
@@ -151,18 +150,8 @@ def read_experiment(
     document, path = read_document(given, "experiment")
     place = path or "experiment"
     fix = "correct that field; `rca eval --help` shows an experiment"
-    experiment = convert(document, Experiment, place, fix=fix, code="invalid_input")
+    experiment = convert(document, Experiment, place, fix=fix)
     return ExperimentFile(experiment, path, tuple(_slips(document, place)))
-
-
-def read_document(
-    given: PathLike | Mapping[str, Any], name: str
-) -> tuple[Mapping[str, Any], Path | None]:
-    """A JSON object of bounded size, and its file if it has one. `name` stands for a mapping."""
-    path = local_path(given) if isinstance(given, str | os.PathLike) else None
-    document: Any = parse_object(read_bytes(path), path) if path else given
-    refuse_excess(document, path or name)
-    return document, path
 
 
 def refuse_repeats(ids: Iterable[str]) -> None:

@@ -108,7 +108,7 @@ def inline_rows(rows: list[dict[str, Any]], locate: Callable[[int], str]) -> pl.
             return row
         fix = 'write {"text": …}, or {"kind": "audio", "uri": …}'
         place = f"{locate(number)}.payload"
-        payload = convert(row["payload"], _Payload, place, fix=fix, code="invalid_input")
+        payload = convert(row["payload"], _Payload, place, fix=fix)
         own = {"input": payload.text, AUDIO: payload.uri, DURATION: payload.duration_s}
         rest = {key: value for key, value in row.items() if key != "payload"}
         return rest | {key: value for key, value in own.items() if value is not None}

@@ -36,7 +36,7 @@ class Judge(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if not (provider and model):
                 raise InputError(place, f"{quoted(spec)} names no model", _SPELLING)
             spec = {"provider": provider, "model": model}
-        return convert(spec, cls, place, fix=_SPELLING, code="invalid_input")
+        return convert(spec, cls, place, fix=_SPELLING)
 
     @property
     def spec(self) -> JudgeSpec:
@@ -67,7 +67,7 @@ class Panel(msgspec.Struct, frozen=True):
     def of(cls, options: Mapping[str, Any], judges: Sequence[JudgeSpec] = ()) -> "Panel":
         """From the metric's options. `judges`, if there are any, take the place of theirs."""
         fix = "its options are judges, rubric and columns"
-        given = convert(options, _Options, _PLACE, fix=fix, code="invalid_input")
+        given = convert(options, _Options, _PLACE, fix=fix)
         members = sorted(map(Judge.of, judges or given.judges), key=str)
         if not 1 <= len(members) <= MAX_JUDGES:
             fix = f"name from 1 to {MAX_JUDGES}, each with --judge PROVIDER:MODEL"

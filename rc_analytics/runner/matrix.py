@@ -12,17 +12,11 @@ from typing import Annotated, Any
 import msgspec
 
 from rc_analytics.configuration import NonBlank
-from rc_analytics.documents import convert
+from rc_analytics.documents import convert, read_document
 from rc_analytics.errors import InputError, WriteError, listing, quoted
 from rc_analytics.files import PathLike, local_path, write_file
 from rc_analytics.runner.estimate import Estimate, estimate
-from rc_analytics.runner.experiment import (
-    Experiment,
-    ExperimentFile,
-    Medium,
-    Variant,
-    read_document,
-)
+from rc_analytics.runner.experiment import Experiment, ExperimentFile, Medium, Variant
 from rc_analytics.runner.items import has_audio
 from rc_analytics.scoring.roster import MAX_CANDIDATES
 
@@ -77,7 +71,7 @@ def matrix_plan(
     """
     document, path = read_document(matrix, "matrix")
     place = path or "matrix"
-    axes = convert(document, _Axes, place, fix=_FIX, code="invalid_input")
+    axes = convert(document, _Axes, place, fix=_FIX)
     settings = {key: value for key, value in document.items() if key not in _Axes.__struct_fields__}
     # Ignoring a misspelt axis would plan another experiment than the one that was meant.
     known = {*Experiment.__struct_fields__, "description"} - {"pipeline"}
@@ -91,7 +85,7 @@ def matrix_plan(
 
     step = {"id": "matrix", "input_type": axes.input_type, "candidates": list(_cells(axes, place))}
     settings["pipeline"] = [step]
-    experiment = convert(settings, Experiment, place, fix=_FIX, code="invalid_input")
+    experiment = convert(settings, Experiment, place, fix=_FIX)
     file = ExperimentFile(experiment, path)
     figures = estimate(file, prices=prices)
     if output is not None:
@@ -120,7 +114,7 @@ def _cells(axes: _Axes, place: object) -> Iterator[dict[str, Any]]:
             **msgspec.structs.asdict(_Prompt(texts) if isinstance(texts, str) else texts),
             "params": model.params | {k: v for k, v in params.items() if v is not None} or None,
         }
-        variant = convert(cell, Variant, place, fix=_FIX, code="invalid_input")
+        variant = convert(cell, Variant, place, fix=_FIX)
         yield msgspec.to_builtins(variant)
 
 

@@ -114,7 +114,7 @@ class Plan:
         self.file, self.experiment = file, (experiment := file.experiment)
         passes = (experiment.repeat_n or 1) if repeat is None else repeat
         fix = "give the number of passes"
-        self.passes: int = convert(passes, Passes, "--repeat", fix=fix, code="invalid_input")
+        self.passes: int = convert(passes, Passes, "--repeat", fix=fix)
         reported = [one for one in experiment.report_metrics if one != experiment.quality_metric]
         own: list[Any] = [experiment.quality_metric, *reported]
         self.metrics = own if metric is None else several(metric)

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.documents import convert, read_document
 from rc_analytics.engines import significant
 from rc_analytics.errors import InputError, needing, quoted
-from rc_analytics.files import PathLike, local_path
+from rc_analytics.files import PathLike
 from rc_analytics.runner.providers import PROVIDERS, Usage
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
@@ -91,17 +91,14 @@ class Prices:
 
 def _checked(table: PathLike | Mapping[str, Any] | None) -> dict[str, Rates]:
     source = (os.environ.get("RCA_PRICES") or {}) if table is None else table
-    place: object = "prices"
-    if not isinstance(source, Mapping):
-        place = path = local_path(source)
-        source = parse_object(read_bytes(path), path)
+    source, path = read_document(source, "prices")
+    place = path or "prices"
     for name in (name for name in source if ":" not in name):
         problem = f"{quoted(name)} does not name a provider and a model"
         raise InputError(place, problem, "write it like openai:gpt-4o-mini or ollama:*")
     fix = f"give dollars under {', '.join(Rates.__struct_fields__)}"
     return {
-        name: convert(rates, Rates, f"{place}, {name}", fix=fix, code="invalid_input")
-        for name, rates in source.items()
+        name: convert(rates, Rates, f"{place}, {name}", fix=fix) for name, rates in source.items()
     }
 
 

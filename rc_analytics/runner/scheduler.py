@@ -51,7 +51,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     def of(cls, **given: object) -> "Limits":
         """Checked limits, with the default in place of each None."""
         chosen = {name: value for name, value in given.items() if value is not None}
-        return convert(chosen, cls, "arguments", fix="give a number in range", code="invalid_input")
+        return convert(chosen, cls, "arguments", fix="give a number in range")
 
 
 class Tally(msgspec.Struct):

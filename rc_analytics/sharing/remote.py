@@ -11,7 +11,7 @@ from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandl
 
 import msgspec
 
-from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.documents import convert, read_object
 from rc_analytics.errors import InputError, RcaError, first_line
 from rc_analytics.evidence.store import encoded
 from rc_analytics.files import write_file
@@ -56,7 +56,7 @@ def origin(url: str) -> str:
 def saved_logins() -> dict[str, str]:
     """Tokens by server, with the last login last."""
     path = _logins_path()
-    document = parse_object(read_bytes(path), path) if path.exists() else {}
+    document = read_object(path) if path.exists() else {}
     fix = "delete the file, and run `rca login` again"
     return convert(document, dict[str, str], path, fix=fix, code="invalid_credentials")
 

@@ -70,9 +70,9 @@ def generate(
     """
     import asyncio
 
+    from rc_analytics.documents import read_document
     from rc_analytics.evidence.store import Store
     from rc_analytics.redteam import generation
-    from rc_analytics.runner.experiment import read_document
 
     asked = dict(read_document(spec, "test")[0]) if spec else {}
     asked |= {name: value for name, value in flags.items() if value not in (None, ())}

@@ -8,7 +8,7 @@ from click import option
 from rc_analytics.cli.console import format_option, working
 from rc_analytics.cli.options import call_options
 from rc_analytics.cli.results import report_stop, show_ranking
-from rc_analytics.documents import decode, read_bytes
+from rc_analytics.documents import read_text
 from rc_analytics.errors import InputError
 from rc_analytics.files import local_path, refuse_overlap
 
@@ -52,7 +52,7 @@ def command(style: str, rubric_file: str | None, **options: Any) -> int:
             raise InputError("--rubric-file", "--rubric is given too", "give one of them")
         path = local_path(rubric_file)
         refuse_overlap([options["out"]], [path])
-        options["rubric"] = decode(read_bytes(path), path).replace("\r\n", "\n")
+        options["rubric"] = read_text(path)
     options["columns"] = options["columns"] or None
     with working("Judging"):
         evidence = rejudge(**options)

@@ -10,7 +10,7 @@ import click
 from click import option
 
 from rc_analytics.cli.console import note, say, working
-from rc_analytics.documents import decode, read_bytes
+from rc_analytics.documents import read_text
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import local_path, refuse_overlap
 from rc_analytics.render.document import to_json, to_markdown, to_text
@@ -67,7 +67,7 @@ def command(
         raise click.UsageError("it takes a query, or else --list")
     script = [local_path(query)] if query.lower().endswith(".sql") else []
     for path in script:
-        query = decode(read_bytes(path, MAX_SQL_BYTES), path).replace("\r\n", "\n")
+        query = read_text(path, MAX_SQL_BYTES)
     parameters = dict(map(_assignment, assignments))
     if not output and style not in ("json", "csv"):
         with working("Querying"), _asking(query, evidence, parameters) as (database, values):
