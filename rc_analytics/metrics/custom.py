@@ -3,7 +3,6 @@
 import inspect
 import numbers
 import threading
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ import polars as pl
 from rc_analytics.errors import InputError, first_line
 from rc_analytics.metrics.fingerprint import fingerprint
 from rc_analytics.metrics.metric import Metric, batched
+from rc_analytics.user_code import failure
 
 _FIX = (
     "correct the function, which gets plain values and returns 0 to 1, or None for no score; "
@@ -48,14 +48,6 @@ def as_metric(given: Metric | pl.Expr | Callable[..., Any], label: str | None) -
 
     function.__signature__ = signature  # type: ignore[attr-defined]
     return Metric(name, function, wants_answer=False, fix=_FIX, code=fingerprint(given))
-
-
-def failure(error: BaseException) -> str:
-    """What a user's code raised, and on which line of it."""
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [frame for frame in frames if not frame.filename.startswith("<frozen")]
-    where = f" at {own[0].filename}, line {own[0].lineno}" if own else ""
-    return f"it raised {type(error).__name__} ({first_line(error)[:200]}){where}"
 
 
 def _signature(function: Callable[..., Any], name: str) -> inspect.Signature:

@@ -28,9 +28,9 @@ from rc_analytics.runner.judging import Judging
 from rc_analytics.runner.plan import Plan, Stage
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Provider, open_provider
-from rc_analytics.runner.providers.function import load_function
 from rc_analytics.runner.scheduler import Limits, Scheduler, Tally
 from rc_analytics.scoring.score import score_submission
+from rc_analytics.user_code import files_of, load_function
 
 Given = PathLike | Mapping[str, Any] | Experiment | ExperimentFile
 Functions = Mapping[str, Callable[..., Any]]
@@ -94,7 +94,7 @@ def load_functions(flags: Iterable[str], written: Iterable[PathLike | None] = ()
     for text in (name for name, code in pairs if not code):
         problem = f"{quoted(text)} names no candidate"
         raise InputError("--function", problem, "write ID=FILE.py:NAME or ID=MODULE:NAME")
-    refuse_overlap(written, [code.rpartition(":")[0] for _, code in pairs if ".py:" in code])
+    refuse_overlap(written, files_of(*(code for _, code in pairs)))
     return {name: load_function(code) for name, code in pairs}
 
 

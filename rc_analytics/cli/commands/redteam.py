@@ -119,8 +119,8 @@ def run(test_id: str, folder: str | None, page: str | None, style: str, **flags:
     from rc_analytics.redteam.calling import Sitting
     from rc_analytics.redteam.grading import check_panel, grade, panel_of
     from rc_analytics.redteam.stored import PolicyTest
-    from rc_analytics.runner.providers.function import load_function
     from rc_analytics.runner.scheduler import Limits
+    from rc_analytics.user_code import load_function
 
     code, instructions = flags["agent"], flags["system_prompt_file"]
     if (code is None) == (flags["model"] is None):

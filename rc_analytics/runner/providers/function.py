@@ -1,15 +1,9 @@
 """A Python callable as the model. The user hands it over; an experiment file cannot name one."""
 
 import inspect
-import pkgutil
-import runpy
-import sys
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-from rc_analytics.errors import InputError, first_line
+from rc_analytics.errors import InputError
 from rc_analytics.metrics.fingerprint import fingerprint
 from rc_analytics.runner.providers.calls import CallError, CaseError, Reply, Request
 from rc_analytics.runner.providers.provider import Provider, in_thread
@@ -65,22 +59,3 @@ def _as_failure(error: BaseException) -> CallError:
     if isinstance(error, CallError):
         return error
     return CaseError("exception", f"{type(error).__name__}: {error}")
-
-
-def load_function(name: str) -> Callable[..., Any]:
-    """The callable that the user named as `module:name` or `file.py:name`."""
-    source, _, attribute = name.rpartition(":")
-    fix = "write it as module:function or file.py:function"
-    if not source:
-        raise InputError(name, "this does not name a function", fix)
-    is_file = source.endswith(".py")
-    sys.path.append(str(Path(source).resolve().parent if is_file else Path.cwd()))
-    try:
-        found = runpy.run_path(source)[attribute] if is_file else pkgutil.resolve_name(name)
-    except Exception as error:
-        problem = f"cannot be loaded ({type(error).__name__}: {first_line(error)})"
-        raise InputError(name, problem, fix) from None
-    if not callable(found):
-        raise InputError(name, "this is not a function", fix)
-    function: Callable[..., Any] = found
-    return function

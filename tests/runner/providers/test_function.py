@@ -5,7 +5,7 @@ import pytest
 
 from rc_analytics.errors import InputError
 from rc_analytics.runner.providers import CaseError, Reply, RetryableError, Usage, open_provider
-from rc_analytics.runner.providers.function import load_function
+from rc_analytics.user_code import load_function
 from tests.runner.servers import KEY
 
 
@@ -77,3 +77,10 @@ def test_a_function_is_loaded_by_name(here, monkeypatch):
     for name in ("app.py", "app.py:absent", "app.py:END", "absent.py:answer", "absent:answer"):
         with pytest.raises(InputError):
             load_function(name)
+
+
+def test_a_file_that_exits_as_it_loads_is_an_error_and_not_a_success(here, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (here / "app.py").write_text("import sys\nsys.exit(0)\n")
+    with pytest.raises(InputError, match=r"SystemExit .* at app\.py, line 2"):
+        load_function("app.py:answer")
