@@ -13,7 +13,7 @@ import msgspec
 from rc_analytics.errors import InputError, RcaError, listing
 from rc_analytics.runner.journal import Journal, Result
 from rc_analytics.runner.prices import Prices
-from rc_analytics.runner.providers import Audio, CallError, Provider, Request, Usage
+from rc_analytics.runner.providers import Audio, CallError, Provider, Request, Usage, service_of
 
 BYTES_PER_TOKEN = 4
 """Of usual text. At worst, each byte is a token."""
@@ -95,10 +95,8 @@ def refuse_unbounded(
 
 
 def _reply_limit(provider: str, params: Mapping[str, Any]) -> int | None:
-    if provider == "anthropic":
-        from rc_analytics.runner.providers.claude import DEFAULT_MAX_TOKENS
-
-        params = {"max_tokens": DEFAULT_MAX_TOKENS, **params}
+    if default := service_of(provider).default_limit:
+        params = {"max_tokens": default, **params}
     limits = [params[name] for name in TOKEN_LIMITS if name in params]
     is_bounded = limits and all(type(limit) is int and 0 < limit < 1e12 for limit in limits)
     return max(limits) if is_bounded else None

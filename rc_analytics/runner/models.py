@@ -4,11 +4,6 @@ from rc_analytics.errors import InputError, listing, needing, quoted
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import PROVIDERS, Credentials
 
-_OTHER_KEYS = {
-    "bedrock": ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_BEARER_TOKEN_BEDROCK"),
-    "custom_http": ("RCA_CUSTOM_HTTP", "REDCROWN_CUSTOM_HTTP"),
-}
-
 
 def known_models(prices: Prices) -> list[str]:
     """Each as `provider:model`: those of the user's table, and then those of the price list."""
@@ -18,8 +13,7 @@ def known_models(prices: Prices) -> list[str]:
     listed = [
         f"{provider}:{model.id}"
         for provider, service in PROVIDERS.items()
-        if provider != "whisper"
-        for model in sellers.get(service.priced_as or "", ())
+        for model in sellers.pop(service.priced_as or "", ())  # under the first that sells them
         if not model.deprecated
     ]
     return list(dict.fromkeys([*prices.table, *listed]))
@@ -28,7 +22,7 @@ def known_models(prices: Prices) -> list[str]:
 def providers_with_keys() -> list[str]:
     """By their variables alone, so that nothing is asked of any host."""
     first = Credentials().first
-    return [n for n in PROVIDERS if first(*_OTHER_KEYS.get(n, [f"{n.upper()}_API_KEY"]))]
+    return [n for n, own in PROVIDERS.items() if first(*own.keys or [f"{n.upper()}_API_KEY"])]
 
 
 def find_model(name: str, prices: Prices) -> tuple[str, str]:

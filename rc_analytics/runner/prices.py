@@ -11,7 +11,7 @@ from rc_analytics.documents import convert, read_document
 from rc_analytics.engines import significant
 from rc_analytics.errors import InputError, needing, quoted
 from rc_analytics.files import PathLike
-from rc_analytics.runner.providers import PROVIDERS, Usage
+from rc_analytics.runner.providers import Usage, service_of
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
 
@@ -85,7 +85,7 @@ class Prices:
             return rates.of(usage)
         if usage.billed_usd is not None:
             return usage.billed_usd
-        seller = PROVIDERS[provider].priced_as if provider in PROVIDERS else None
+        seller = service_of(provider).priced_as
         return _list_price(seller, model, usage) if seller else None
 
 

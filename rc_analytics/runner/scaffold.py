@@ -19,6 +19,7 @@ from rc_analytics.runner.drafts import (
 from rc_analytics.runner.journal import call_key
 from rc_analytics.runner.models import find_model, providers_with_keys
 from rc_analytics.runner.prices import Prices
+from rc_analytics.runner.providers import service_of
 
 DEFAULT_BAR = 0.8
 REPLY_TOKENS = 1_024
@@ -60,7 +61,7 @@ def scaffold(
     prompt = f"{task.strip()}\n\n{stock[0]['prompt']}"
     candidates = [
         {"id": f"{provider}:{model}", "provider": provider, "model": model, "prompt": prompt}
-        | {"params": {_limit_name(provider): REPLY_TOKENS}}
+        | {"params": {service_of(provider).limit_param: REPLY_TOKENS}}
         for provider, model in dict.fromkeys(pairs)
     ]
     words = re.findall(r"\w+", task.lower())[:5]
@@ -75,8 +76,3 @@ def scaffold(
         text.replace("name it with --reference-col", "call it reference") for text in draft.notes
     ]
     return replace(draft, settings=draft.settings | own, notes=[note, *notes])
-
-
-def _limit_name(provider: str) -> str:
-    """OpenAI's reasoning models refuse the older name."""
-    return "max_completion_tokens" if provider == "openai" else "max_tokens"

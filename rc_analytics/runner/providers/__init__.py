@@ -34,15 +34,21 @@ __all__ = [
     "Usage",
     "find_service",
     "open_provider",
+    "service_of",
 ]
 
 DEFAULT_TIMEOUT = 120.0
 
 PROVIDERS = {
-    "openai": Service("chat.openai_itself", "https://api.openai.com/v1", priced_as="openai"),
+    "openai": Service(
+        "chat.openai_itself",
+        "https://api.openai.com/v1",
+        priced_as="openai",
+        limit_param="max_completion_tokens",  # its reasoning models refuse the older name
+    ),
     "groq": Service("chat.hosted", "https://api.groq.com", "/openai/v1", priced_as="groq"),
     "openrouter": Service(
-        "chat.hosted", "https://openrouter.ai", "/api/v1", priced_as="openrouter"
+        "chat.hosted", "https://openrouter.ai", "/api/v1", priced_as="openrouter", states_cost=True
     ),
     "gemini": Service(
         "chat.hosted",
@@ -52,16 +58,30 @@ PROVIDERS = {
     ),
     "ollama": Service("chat.ollama", "http://localhost:11434", "/v1"),
     "anthropic": Service(
-        "claude.Claude", "https://api.anthropic.com", extra="anthropic", priced_as="anthropic"
+        "claude.Claude",
+        "https://api.anthropic.com",
+        extra="anthropic",
+        priced_as="anthropic",
+        default_limit=4096,
     ),
-    "bedrock": Service("aws.Bedrock", extra="aws", priced_as="aws"),
-    "custom_http": Service("custom.custom_http"),
+    "bedrock": Service(
+        "aws.Bedrock",
+        extra="aws",
+        priced_as="aws",
+        keys=("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_BEARER_TOKEN_BEDROCK"),
+    ),
+    "custom_http": Service("custom.custom_http", keys=("RCA_CUSTOM_HTTP", "REDCROWN_CUSTOM_HTTP")),
     "python": Service("function.Function"),
     "whisper": Service("chat.whisper", "https://api.openai.com/v1", priced_as="openai"),
     "deepgram": Service("deepgram.Deepgram", "https://api.deepgram.com", "/v1"),
     "aws_transcribe": Service("aws.Transcribe", extra="aws"),
     "demo": Service("demo.Demo"),
 }
+_OWN_SERVER = Service("chat.own_server")
+
+
+def service_of(provider: str) -> Service:
+    return PROVIDERS.get(provider, _OWN_SERVER)
 
 
 def find_service(provider: str, credentials: Credentials, place: object) -> tuple[Service, str]:
@@ -75,7 +95,7 @@ def find_service(provider: str, credentials: Credentials, place: object) -> tupl
     if not credentials.first(f"{prefix}_BASE_URL"):
         fix = f"use one of {', '.join(PROVIDERS)}; or set {prefix}_BASE_URL to your own server"
         raise InputError(place, f"there is no provider {quoted(provider)}", fix, "unknown_provider")
-    return Service("chat.own_server"), prefix
+    return _OWN_SERVER, prefix
 
 
 def open_provider(

@@ -65,7 +65,7 @@ class Chat(Provider):
             cast_to=httpx2.Response,
             options={"headers": self._headers},
         )
-        states_cost = self.settings.provider == "openrouter"  # elsewhere its unit is not known
+        states_cost = self.settings.service.states_cost
         return read_completion(response.content, self._key_name, states_cost=states_cost)
 
     async def _transcribe(self, audio: Audio, hint: str) -> Reply:

@@ -11,8 +11,6 @@ from rc_analytics.runner.providers.failures import decoded, failure, unreachable
 from rc_analytics.runner.providers.provider import Provider
 from rc_analytics.runner.providers.settings import Settings
 
-DEFAULT_MAX_TOKENS = 4096  # the API has no default of its own
-
 
 class _Details(msgspec.Struct, frozen=True):
     ephemeral_1h_input_tokens: int | None = None
@@ -57,7 +55,8 @@ class Claude(Provider):
         )
         self._messages = self.client.messages.with_raw_response  # loaded before a call is timed
         self.address = str(self.client.base_url)
-        self._params = dict(settings.params)
+        assert settings.service.default_limit
+        self._limit, self._params = settings.service.default_limit, dict(settings.params)
         if stop := self._params.pop("stop", None):
             self._params["stop_sequences"] = [stop] if isinstance(stop, str) else stop
 
@@ -65,7 +64,7 @@ class Claude(Provider):
         try:
             response = await self._messages.create(
                 model=self.settings.model,
-                max_tokens=DEFAULT_MAX_TOKENS,
+                max_tokens=self._limit,
                 system=request.system or anthropic.omit,
                 messages=[{"role": "user", "content": _content(request)}],
                 extra_body=self._params,

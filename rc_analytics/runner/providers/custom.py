@@ -14,8 +14,6 @@ from rc_analytics.runner.providers.posting import Posting
 from rc_analytics.runner.providers.provider import Provider
 from rc_analytics.runner.providers.settings import Settings
 
-_VARIABLES = ("RCA_CUSTOM_HTTP", "REDCROWN_CUSTOM_HTTP")
-
 
 class _Endpoint(msgspec.Struct):
     base_url: str
@@ -25,8 +23,8 @@ class _Endpoint(msgspec.Struct):
 
 
 def custom_http(settings: Settings) -> Provider:
-    text = settings.required(*_VARIABLES)
-    name = next(filter(settings.credentials.first, _VARIABLES))
+    text = settings.required(*settings.service.keys)
+    name = next(filter(settings.credentials.first, settings.service.keys))
     fix = "give base_url, and if needed auth_header_name, auth_value and body_style"
     fields = parse_object(text.encode(errors="replace"), name)
     endpoint = convert(fields, _Endpoint, name, fix=fix, code="invalid_credentials")

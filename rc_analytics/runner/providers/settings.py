@@ -23,6 +23,10 @@ class Service:
     path: str = ""  # follows an address that has none
     extra: str = "eval"
     priced_as: str | None = None  # its id in genai-prices
+    states_cost: bool = False  # whether `usage.cost` in its replies is in US dollars
+    keys: tuple[str, ...] = ()  # the variables that set it up, if not `<NAME>_API_KEY`
+    limit_param: str = "max_tokens"  # how it is told the longest reply
+    default_limit: int | None = None  # what we send, where it has no default of its own
 
 
 @dataclass(frozen=True)
