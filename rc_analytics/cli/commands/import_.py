@@ -7,6 +7,7 @@ import click
 from rc_analytics.cli.console import note, working
 from rc_analytics.cli.options import Sectioned, given, scoring_options, under
 from rc_analytics.cli.results import show_ranking
+from rc_analytics.formats.logs import TOOLS
 
 _logs = under("Logs")
 
@@ -26,10 +27,7 @@ def command(style: str, **options: Any) -> None:
 
     \b
     TOOL          FILE
-    inspect       .eval or .json logs
-    promptfoo     the JSON of `promptfoo eval --output`
-    lm-eval       samples_*.jsonl, or the results_*.json beside them
-    openai-batch  one batch's output, error and input files
+    {tools}
 
     \b
     Example:
@@ -43,3 +41,7 @@ def command(style: str, **options: Any) -> None:
     show_ranking(evidence, style, options)
     if score_column(NO_SCORE) in evidence.manifest.metrics[0].options.values():
         note("The log has no scores. --metric scores its outputs.")
+
+
+_tools = "\n    ".join(f"{name:<13} {tool.files}" for name, tool in TOOLS.items())
+command.help = str(command.help).format(tools=_tools)
