@@ -8,8 +8,8 @@ from scipy.stats import binomtest
 
 from rc_analytics import InputError, harness
 from tests.benchmarks import journals
+from tests.benchmarks.bench import Bench
 from tests.benchmarks.racing import race
-from tests.benchmarks.suites import Bench
 from tests.journals import policy, row, write_run
 
 pytestmark = pytest.mark.usefixtures("here")
