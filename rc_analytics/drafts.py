@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rc_analytics.files import draft_prefix, writing
+
+CLUTTER = re.compile(r"\.rca-.*|\.DS_Store|lost\+found")
+"""What a folder may hold and still count as empty."""
 
 
 def new_draft(beside: Path | None = None) -> Path:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandera.polars
 
 MAX_AMOUNT = 1e15
+MAX_CANDIDATES = 1_000
+MAX_RECEIPTS = 2_000_000_000
 MAX_REPEAT = 10_000
 STATUSES = ("scored", "error", "ungraded")
 

@@ -132,7 +132,8 @@ class Pair:
 
     def sql(self, query: str, **parameters: Any) -> pl.DataFrame:
         """Run a named query that sets a `$candidate` beside a `$baseline`."""
-        from rc_analytics.evidence.session import session, stacked, views_of
+        from rc_analytics.evidence.session import session
+        from rc_analytics.evidence.views import stacked, views_of
 
         runs = {"candidate": self.candidate, "baseline": self.baseline}
         views = dict(stacked({role: views_of(run.evidence) for role, run in runs.items()}))

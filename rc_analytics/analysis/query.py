@@ -10,7 +10,8 @@ import polars as pl
 
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.evidence import Evidence
-from rc_analytics.evidence.session import Session, completed, querying
+from rc_analytics.evidence.queries import completed
+from rc_analytics.evidence.session import Session, querying
 from rc_analytics.evidence.store import Store
 from rc_analytics.evidence.store_sql import querying_store
 from rc_analytics.files import PathLike

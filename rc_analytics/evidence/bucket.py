@@ -9,7 +9,7 @@ from typing import cast
 
 import polars as pl
 
-from rc_analytics.drafts import new_draft, write_private
+from rc_analytics.drafts import new_draft
 from rc_analytics.errors import InputError, WriteError
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.folder import NOT_CONTENT, occupied
@@ -43,7 +43,7 @@ class BucketEvidence(Evidence):
 
         with writing(draft):
             _for_each(download, self._objects)
-            write_private(draft / MANIFEST, self.manifest.encode())
+            self.manifest.write(draft)
         return draft
 
     @property

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.configuration import Configuration
-from rc_analytics.drafts import copy_private, write_private
+from rc_analytics.configuration import Configuration, digest
+from rc_analytics.drafts import copy_private
 from rc_analytics.engines import identifier
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.folder import drafting, publish
@@ -63,6 +63,11 @@ class Evidence:
         if self.source:
             return self.source.path.resolve().name.removesuffix(".json")
         return self.manifest.name or self.experiment_id or "run"
+
+    @property
+    def sha256(self) -> str:
+        """Of the file or manifest that this was loaded from, or else of its own manifest."""
+        return self.source.sha256 if self.source else digest(self.manifest.encode())
 
     @property
     def metrics(self) -> dict[str, Signature]:
@@ -143,7 +148,8 @@ class Evidence:
         `parameters` gives the value of each `$name`. Set `confined` for SQL that you did not
         write: it then reads this evidence and nothing else, within limits of time and memory.
         """
-        from rc_analytics.evidence.session import completed, querying
+        from rc_analytics.evidence.queries import completed
+        from rc_analytics.evidence.session import querying
 
         runs = {self.name: self}
         with querying(runs, query, confined=confined) as database:
@@ -172,7 +178,7 @@ class Evidence:
         with drafting(destination) as draft, writing(destination):
             for part in self.manifest.tables.parts:
                 copy_private(self.folder / part.file, draft / part.file)
-            write_private(draft / MANIFEST, self.manifest.encode())
+            self.manifest.write(draft)
             publish(draft, self.manifest, destination)
         return Evidence(destination, self.manifest)
 

@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 
-from rc_analytics.drafts import discard, new_draft
+from rc_analytics.drafts import CLUTTER, discard, new_draft
 from rc_analytics.errors import InputError, WriteError
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, read_manifest
 from rc_analytics.evidence.parts import PART_FILE
 from rc_analytics.files import exclusively, writing
 
-NOT_CONTENT = re.compile(rf"\.rca-.*|\.DS_Store|lost\+found|{PART_FILE.pattern}")
+NOT_CONTENT = re.compile(f"{CLUTTER.pattern}|{PART_FILE.pattern}")
 _MOST_HELD_OPEN = 100 if os.name == "posix" else 0
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from rc_analytics.configuration import NonBlank
 from rc_analytics.documents import convert, read_object
+from rc_analytics.drafts import write_private
 from rc_analytics.errors import InputError
 from rc_analytics.metrics.metric import Signature
 
@@ -76,6 +77,9 @@ class Manifest(Settings, frozen=True, kw_only=True):
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+    def write(self, draft: Path) -> None:
+        write_private(draft / MANIFEST, self.encode())
 
 
 def metric_columns(metrics: list[Signature]) -> dict[str, Signature]:

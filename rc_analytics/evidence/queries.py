@@ -7,13 +7,16 @@ A line `-- include NAME` stands for the text of that other query.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rc_analytics.errors import InputError, quoted
+from rc_analytics.errors import InputError, listing, quoted
+
+if TYPE_CHECKING:
+    from rc_analytics.evidence.evidence import Evidence
 
 _DECLARATION = re.compile(r"^-- \$(\w+)(?: = (.+?))?: (.+)$", re.MULTILINE)
 _INCLUSION = re.compile(r"^ *-- include (\w+)$", re.MULTILINE)
@@ -44,6 +47,41 @@ class Query:
 
     def mentions(self, word: str) -> bool:
         return bool(re.search(rf"\b{word}\b", self.text, re.IGNORECASE))
+
+
+def completed(
+    runs: Mapping[str, "Evidence"], query: str, given: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """A named query's parameters, checked, since a wrong name would only give an empty table.
+
+    The candidate is by default in the last run, and the baseline in the first.
+    """
+    values, declared = dict(given or {}), Query.of(query).parameters
+    sides = (("candidate", "run", list(runs)[-1]), ("baseline", "baseline_run", next(iter(runs))))
+    for role, key, default in sides:
+        own = list(runs.values())
+        if key in declared:
+            own = [runs[_one_of(runs, key, values.setdefault(key, default))]]
+        if role not in declared or (key not in declared and values.get(role) is None):
+            continue
+        roster = {name: None for evidence in own for name in evidence.roster}
+        if len(roster) == 1:
+            values.setdefault(role, *roster)
+        if values.get(role) is not None:
+            _one_of(roster, role, values[role])
+    if "by" in declared and (by := values.get("by")):
+        names = by.split(",") if isinstance(by, str) else by
+        values["by"] = [runs[values["run"]].item_column(name) for name in names]
+    if "cluster" in declared and values.get("cluster"):
+        values["cluster"] = runs[values["run"]].item_column(values["cluster"])
+    return values
+
+
+def _one_of(choices: Collection[str], parameter: str, value: str) -> str:
+    if value not in choices:
+        problem = f"{quoted(value)} is not in the evidence"
+        raise InputError(f"parameter {parameter}", problem, f"choose one of {listing(choices)}")
+    return value
 
 
 def reusing(name: str) -> Query:

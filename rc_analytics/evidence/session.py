@@ -1,10 +1,10 @@
-"""DuckDB over evidence: views on the Parquet files, and nothing copied."""
+"""Running SQL over views: a private DuckDB, its confinement, and its errors in plain words."""
 
 import glob
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,28 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rc_analytics.engines import connect, identifier, literal
+from rc_analytics.engines import connect, identifier
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query
+from rc_analytics.evidence.views import TABLES, Views, stacked, views_of
 from rc_analytics.files import draft_prefix, writing
-from rc_analytics.tables import INTERNAL
 
 if TYPE_CHECKING:
     import duckdb
 
     from rc_analytics.evidence.evidence import Evidence
 
-TABLES = ("items", "candidates", "receipts", "scores")
-
-Views = Mapping[str, str]
-"""The SELECT behind each of the tables."""
-
 # Other table functions can write over a file that is allowed (`enable_logging`), or run more SQL.
 _CONFINED_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range", "unnest"})
 _UNSTOPPABLE = frozenset({"sleep_ms"})
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
-_FILE = f"{INTERNAL}file"
 
 
 @dataclass(frozen=True)
@@ -47,101 +41,6 @@ class Confinement:
     rows: int = 1_000_000
     quotes_values: bool = False
     """Whether an error may show what is in the evidence."""
-
-
-def views_of(evidence: "Evidence") -> Views:
-    """The four tables, and `answers`: the two texts that the quality metric compared."""
-    return _views(evidence, {table: _scan(evidence.files(table)) for table in TABLES})
-
-
-def pooled_views(runs: Iterable["Evidence"], tables: Collection[str]) -> Views:
-    """Like `stacked`, for thousands of runs whose folders bear their names.
-
-    Runs of one shape share a scan, since a union with a branch for each takes too long to plan.
-    """
-    shapes: dict[object, list[Evidence]] = {}
-    for run in runs:
-        shapes.setdefault((*run.score_columns(), *_compared(run)), []).append(run)
-
-    def scan(alike: list["Evidence"], table: str) -> str:
-        files = [path for run in alike for path in run.files(table)]
-        rows = _scan(files, "union_by_name = true", f"filename = {literal(_FILE)}")
-        return f"(select parse_path({_FILE})[-2] as run, * exclude ({_FILE}) from {rows})"
-
-    each = [
-        _views(alike[0], {table: scan(alike, table) for table in TABLES}, "run, ")
-        for alike in shapes.values()
-    ]
-    return {table: " union all by name ".join(views[table] for views in each) for table in tables}
-
-
-def _scan(paths: Iterable[Path], *options: str) -> str:
-    files = ", ".join(literal(glob.escape(str(path))) for path in paths)
-    return f"read_parquet([{files}], {', '.join(['hive_partitioning = false', *options])})"
-
-
-def _compared(evidence: "Evidence") -> tuple[str, str]:
-    options = evidence.manifest.metrics[0].options
-    return (
-        "quality_answer" if options.get("extract") else "output",
-        "quality_reference" if options.get("extract_reference") else "reference",
-    )
-
-
-def _views(evidence: "Evidence", scans: Mapping[str, str], run: str = "") -> Views:
-    views = {table: f"select * from {scan}" for table, scan in scans.items()}
-    views["scores"] = f"select {run}{', '.join(evidence.score_columns())} from {scans['scores']}"
-    answer, expected = _compared(evidence)
-    views["answers"] = f"""
-        select {run}candidate_id, item_id, repeat, quality,
-            if(error is null, {answer}, null) as answer, {expected} as expected
-        from ({views["receipts"]}) join ({views["items"]}) using ({run}item_id)"""
-    return views
-
-
-def stacked(runs: Mapping[str, Views]) -> Views:
-    """Several runs as one set of tables, told apart by a `run` column."""
-    return {
-        table: " union all by name ".join(
-            f"select {literal(run)} as run, * from ({views[table]})" for run, views in runs.items()
-        )
-        for table in next(iter(runs.values()))
-    }
-
-
-def completed(
-    runs: Mapping[str, "Evidence"], query: str, given: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """A named query's parameters, checked, since a wrong name would only give an empty table.
-
-    The candidate is by default in the last run, and the baseline in the first.
-    """
-    values, declared = dict(given or {}), Query.of(query).parameters
-    sides = (("candidate", "run", list(runs)[-1]), ("baseline", "baseline_run", next(iter(runs))))
-    for role, key, default in sides:
-        own = list(runs.values())
-        if key in declared:
-            own = [runs[_one_of(runs, key, values.setdefault(key, default))]]
-        if role not in declared or (key not in declared and values.get(role) is None):
-            continue
-        roster = {name: None for evidence in own for name in evidence.roster}
-        if len(roster) == 1:
-            values.setdefault(role, *roster)
-        if values.get(role) is not None:
-            _one_of(roster, role, values[role])
-    if "by" in declared and (by := values.get("by")):
-        names = by.split(",") if isinstance(by, str) else by
-        values["by"] = [runs[values["run"]].item_column(name) for name in names]
-    if "cluster" in declared and values.get("cluster"):
-        values["cluster"] = runs[values["run"]].item_column(values["cluster"])
-    return values
-
-
-def _one_of(choices: Collection[str], parameter: str, value: str) -> str:
-    if value not in choices:
-        problem = f"{quoted(value)} is not in the evidence"
-        raise InputError(f"parameter {parameter}", problem, f"choose one of {listing(choices)}")
-    return value
 
 
 @contextmanager

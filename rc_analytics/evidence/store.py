@@ -19,7 +19,7 @@ import msgspec
 
 from rc_analytics.configuration import digest, json_digest
 from rc_analytics.documents import convert, read_bytes
-from rc_analytics.drafts import discard, new_draft, write_private
+from rc_analytics.drafts import CLUTTER, discard, new_draft, write_private
 from rc_analytics.errors import InputError, WriteError, first_line, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.manifest import Objective, read_manifest
@@ -35,7 +35,6 @@ SCRIPTED = "no model ran for the demo provider, whose replies are scripted"
 _MARKER = "store.json"
 _RECORD = "run.json"
 _ACCEPTANCE = re.compile(r"[0-9]{9}-[0-9a-f]{6}\.json")
-_NOT_CONTENT = re.compile(r"\.rca-.*|\.DS_Store|lost\+found")
 _ABANDONED_SECONDS = 24 * 3600
 
 T = TypeVar("T")
@@ -113,7 +112,7 @@ class Store:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             names = [path.name for path in self.folder.iterdir()]
             if _MARKER not in names:
-                if not all(map(_NOT_CONTENT.fullmatch, names)):
+                if not all(map(CLUTTER.fullmatch, names)):
                     problem = "something is here already, and it is not a run store"
                     raise WriteError(self.folder, problem, "set RCA_HOME to a new or empty folder")
                 self.folder.chmod(0o700)

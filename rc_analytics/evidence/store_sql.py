@@ -10,17 +10,11 @@ import polars as pl
 
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.functions import define_text_functions
-from rc_analytics.evidence.queries import Query
+from rc_analytics.evidence.queries import Query, completed
 from rc_analytics.evidence.ranking import standings_frame
-from rc_analytics.evidence.session import (
-    TABLES,
-    Confinement,
-    Session,
-    completed,
-    pooled_views,
-    session,
-)
+from rc_analytics.evidence.session import Confinement, Session, session
 from rc_analytics.evidence.store import LATEST, Acceptance, RunRecord, Store
+from rc_analytics.evidence.views import TABLES, pooled_views
 
 STORE_TABLES = ("runs", "standings", "acceptances")
 

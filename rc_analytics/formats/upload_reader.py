@@ -16,9 +16,8 @@ from rc_analytics.evidence.ranking import Standing, in_order
 from rc_analytics.evidence.store import SCRIPTED
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
 from rc_analytics.metrics.metric import MISSING_SCORE, Signature
-from rc_analytics.tables import MAX_AMOUNT, RESERVED
+from rc_analytics.tables import MAX_AMOUNT, MAX_CANDIDATES, RESERVED
 
-MAX_CANDIDATES = 1_000
 NOT_KEPT = "(no output was kept)"
 """To the scorer a null output is an error, and a blank one is an empty reply."""
 

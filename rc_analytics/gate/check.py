@@ -16,7 +16,7 @@ from rc_analytics.analysis.pairing import (
     open_baseline,
     open_candidate,
 )
-from rc_analytics.configuration import digest, json_digest
+from rc_analytics.configuration import json_digest
 from rc_analytics.errors import InputError, playing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Flaw
@@ -160,7 +160,7 @@ def _population(facts: Facts) -> Population:
 
 def _subject(run: Run, *, is_sound: bool) -> Subject:
     source, manifest, candidate = run.evidence.source, run.evidence.manifest, run.candidate
-    sha256 = (source.sha256 if source else digest(manifest.encode())).removeprefix("sha256:")
+    sha256 = run.evidence.sha256.removeprefix("sha256:")
     if not is_sound or candidate.configuration is None:
         return Subject(candidate.candidate_id, sha256)
     item_files = json_digest([part.sha256 for part in manifest.tables.items])

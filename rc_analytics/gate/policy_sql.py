@@ -12,7 +12,8 @@ from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query
-from rc_analytics.evidence.session import TABLES, Confinement, Views, session, stacked, views_of
+from rc_analytics.evidence.session import Confinement, session
+from rc_analytics.evidence.views import TABLES, Views, stacked, views_of
 from rc_analytics.gate.facts import ROLES, Lineup, Role
 from rc_analytics.gate.policy import SqlRule
 from rc_analytics.gate.policy_file import INVALID

@@ -18,7 +18,7 @@ from rc_analytics.files import PathLike, local_path, write_file
 from rc_analytics.runner.estimate import Estimate, estimate
 from rc_analytics.runner.experiment import Experiment, ExperimentFile, Medium, Variant
 from rc_analytics.runner.items import has_audio
-from rc_analytics.scoring.roster import MAX_CANDIDATES
+from rc_analytics.tables import MAX_CANDIDATES
 
 _FIX = "correct that field; `rca matrix-plan --help` shows a matrix"
 _FILLED = msgspec.Meta(min_length=1)

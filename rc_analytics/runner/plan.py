@@ -40,9 +40,7 @@ from rc_analytics.runner.judge_panel import JudgeSpec, Panel
 from rc_analytics.runner.providers import Audio, Credentials, Request, find_service
 from rc_analytics.runner.templates import STEP_INPUT, Template
 from rc_analytics.scoring.pipeline import build_evidence
-from rc_analytics.scoring.roster import MAX_CANDIDATES
-from rc_analytics.scoring.run import MAX_RECEIPTS
-from rc_analytics.tables import INTERNAL, REFERENCES
+from rc_analytics.tables import INTERNAL, MAX_CANDIDATES, MAX_RECEIPTS, REFERENCES
 
 Case = dict[str, Any]
 """An item's id, the columns that prompts read as text, and the pass."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rc_analytics.configuration import digest
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import replaceable_parts
@@ -69,7 +68,7 @@ def rejudge(
         finally:
             await judging.close()
 
-    source = old.source.sha256 if old.source else digest(old.manifest.encode())
+    source = old.sha256
     folder = store.subfolder("journals") / f"rejudge-{source[-16:]}"
     with Journal(folder, retry_errors=retry_errors) as journal:
         scheduler = Scheduler(journal, limits, price_list)

@@ -16,7 +16,6 @@ from rc_analytics.formats.frames import frame_source
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.metrics import choose
-from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.pipeline import build_evidence
 from rc_analytics.tables import OUTPUTS, RECEIPTS, REFERENCES
 
@@ -46,12 +45,6 @@ def against_incumbent(submission: Submission, incumbent: str) -> Iterator[Submis
         yield _referenced(submission, checked, incumbent)
     finally:
         discard(checked.folder)
-
-
-def lenient(scorer: Scorer) -> Scorer:
-    """A label that a metric refuses can be mended. A reply cannot, so its item is left out."""
-    metric = scorer.metric and replace(scorer.metric, references=None)
-    return msgspec.structs.replace(scorer, metric=metric)
 
 
 def _referenced(submission: Submission, checked: Evidence, incumbent: str) -> Submission:

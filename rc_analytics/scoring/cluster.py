@@ -27,7 +27,6 @@ from rc_analytics.s3 import Place, S3Path
 from rc_analytics.scoring.partitions import Partition, joined
 from rc_analytics.scoring.pipeline import published
 from rc_analytics.scoring.roster import Roster
-from rc_analytics.scoring.rows import Rows
 from rc_analytics.scoring.run import Findings, Run
 from rc_analytics.scoring.shares import Plan, ReadTable, Slice, renumbered
 from rc_analytics.scoring.workers import Desk, Fault, Stored, Workers, catching, hired, portable
@@ -95,12 +94,12 @@ def _tables(
     configurations: Mapping[str, Configuration],
     workers: Workers,
 ) -> dict[str, list[Stored]]:
-    run.items = items = ReadTable(submission.items, ITEMS, plan, workers)
-    run.found = items.found
+    items = ReadTable(submission.items, ITEMS, plan, workers)
+    run.found, run.items.starts = items.found, items.starts
     run.require_items()
     plan = replace(plan, found=run.found)
-    run.outputs = outputs = ReadTable(submission.outputs, OUTPUTS, plan, workers)
-    run.found, run.roster = outputs.found, outputs.roster
+    outputs = ReadTable(submission.outputs, OUTPUTS, plan, workers)
+    run.found, run.outputs.starts, run.roster = outputs.found, outputs.starts, outputs.roster
     run.require_outputs()
     candidates = run.candidates(configurations)
 
@@ -124,12 +123,8 @@ def _tables(
     return {name: _conformed(name, parts, workers) for name, parts in tables.items()}
 
 
-class _Marked(Rows):
-    def __init__(self, table: str) -> None:
-        self._table_name, self.name = table, f"\0{table}\0"
-
-    def locate(self, row: int) -> str:
-        return f"\0{self._table_name} {row}\0"
+def _marked(table: str) -> list[Source]:
+    return [Source(f"\0{table}\0", lambda: iter(()), lambda row: f"\0{table} {row}\0")]
 
 
 class _Job(NamedTuple):
@@ -149,8 +144,8 @@ class _Job(NamedTuple):
         deque(self._run().match(*self._rows()), maxlen=0)
 
     def _run(self) -> Run:
-        run = self.plan.run()
-        run.items, run.outputs, run.roster = _Marked("items"), _Marked("outputs"), self.roster
+        run = self.plan.run(_marked("items"), _marked("outputs"))
+        run.roster = self.roster
         return run
 
     def _rows(self) -> Partition:

@@ -10,7 +10,6 @@ import polars as pl
 
 from rc_analytics.configuration import digest
 from rc_analytics.documents import read_bytes
-from rc_analytics.drafts import write_private
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.manifest import MANIFEST, Flaw, read_manifest
@@ -114,7 +113,7 @@ def load_stored(run: StoredRun) -> Evidence:
     )
     flaws = tuple(dict.fromkeys([*run.settings.flaws, *_misstatements(run, fresh)]))
     manifest = msgspec.structs.replace(fresh.manifest, flaws=flaws)
-    write_private(fresh.folder / MANIFEST, manifest.encode())
+    manifest.write(fresh.folder)
     return Evidence(fresh.folder, manifest, run.source)
 
 

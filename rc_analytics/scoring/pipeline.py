@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from rc_analytics.configuration import Configuration
-from rc_analytics.drafts import write_private
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import drafting, publish
-from rc_analytics.evidence.manifest import MANIFEST, Manifest, Tables
+from rc_analytics.evidence.manifest import Manifest, Tables
 from rc_analytics.evidence.parts import WRITERS, TableWriter
 from rc_analytics.files import writing
 from rc_analytics.formats.request import Submission
@@ -55,7 +54,7 @@ def published(
     with drafting(destination) as draft:
         with writing(destination or draft.parent):
             manifest = write(draft)
-            write_private(draft / MANIFEST, manifest.encode())
+            manifest.write(draft)
         evidence = Evidence(draft, manifest)
         if before_publishing:
             before_publishing(evidence)

@@ -1,11 +1,14 @@
-"""Items with several acceptable references."""
+"""References that are several, or that a metric would refuse."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+import msgspec
 import polars as pl
 
 from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError
+from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
 from rc_analytics.tables import REFERENCES, spelling
 
@@ -51,3 +54,9 @@ def refuse_list_against_texts(outputs: pl.LazyFrame, place: Callable[[], str]) -
             "if all are needed, use --metric set_f1"
         )
         raise InputError(place(), "the reference is a list, and no output is one", fix)
+
+
+def lenient(scorer: Scorer) -> Scorer:
+    """For references that nobody can mend: one that the metric would refuse is left out."""
+    metric = scorer.metric and replace(scorer.metric, references=None)
+    return msgspec.structs.replace(scorer, metric=metric)

@@ -1,9 +1,7 @@
 """Scoring stored outputs again, with today's metrics."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
-import msgspec
 import polars as pl
 
 from rc_analytics.evidence.evidence import Candidate, Evidence
@@ -13,6 +11,7 @@ from rc_analytics.formats.request import Submission
 from rc_analytics.metrics import current_scorer
 from rc_analytics.metrics.metric import NO_ANSWER, NO_REFERENCE, Scorer, Signature
 from rc_analytics.scoring.pipeline import build_evidence
+from rc_analytics.scoring.references import lenient
 from rc_analytics.scoring.run import STORED
 from rc_analytics.tables import INTERNAL
 
@@ -47,9 +46,7 @@ def stored_outputs(
     kept: dict[str, str] = {}
     for column in wanted:
         if scorer := current_scorer(metrics[column]):
-            # Its references were accepted when the run was made.
-            lenient = scorer.metric and replace(scorer.metric, references=None)
-            scorers.append(msgspec.structs.replace(scorer, metric=lenient))
+            scorers.append(lenient(scorer))  # its references were accepted when the run was made
         else:
             own = {name: STORED + name for name, owner in owners.items() if owner == column}
             kept |= own

@@ -9,9 +9,7 @@ from rc_analytics.engines import distinct_rows
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.scoring.rows import ROW
-from rc_analytics.tables import INTERNAL, RECEIPTS
-
-MAX_CANDIDATES = 1_000
+from rc_analytics.tables import INTERNAL, MAX_CANDIDATES, RECEIPTS
 
 PASS = f"{INTERNAL}pass"
 """Numbers each pass of each candidate over the items."""

@@ -35,7 +35,8 @@ class Rows:
 
     def __init__(self, sources: Sequence[Source], table: Table) -> None:
         self._sources, self._table = sources, table
-        self._starts: list[int] = []
+        self.starts = [0]
+        """The number of each source's first row, as far as they have been read."""
         self._spellings: dict[str, str] = {}
         self.name = ", ".join(dict.fromkeys(source.name for source in sources)) or table.name
 
@@ -44,13 +45,13 @@ class Rows:
         done = 0
         read: list[tuple[str, list[str]]] = []
         for source in self._sources:
-            self._starts.append(done)
             headers: dict[str, None] = {}
             for batch in source.batches():
                 if batch.height:
                     headers |= dict.fromkeys(batch.columns)
                     yield self._checked(batch, source, done)
                     done += batch.height
+            self.starts.append(done)
             read += [(source.name, list(headers))] * bool(headers)
             if headers and "output" in self._table.schema:
                 self._require(["output", "error"], list(headers), source.name)
@@ -60,8 +61,8 @@ class Rows:
                 self._require(["reference"], names, name)
 
     def locate(self, row: int) -> str:
-        number = bisect_right(self._starts, row) - 1
-        return self._sources[number].locate(row - self._starts[number])
+        number = bisect_right(self.starts, row) - 1
+        return self._sources[number].locate(row - self.starts[number])
 
     def _checked(self, batch: pl.DataFrame, source: Source, start: int) -> pl.DataFrame:
         given = {column.name: column for column in batch}

@@ -26,9 +26,15 @@ from rc_analytics.scoring.references import (
 )
 from rc_analytics.scoring.roster import Roster
 from rc_analytics.scoring.rows import ROW, Rows, user_columns
-from rc_analytics.tables import ITEMS, OUTPUTS, RECEIPTS, REFERENCES, free_names, spelling
-
-MAX_RECEIPTS = 2_000_000_000
+from rc_analytics.tables import (
+    ITEMS,
+    MAX_RECEIPTS,
+    OUTPUTS,
+    RECEIPTS,
+    REFERENCES,
+    free_names,
+    spelling,
+)
 
 STORED = "rc_analytics.stored:"
 """Starts the name of a column that only carries an earlier run's scores to its scorer."""

@@ -28,6 +28,7 @@ from rc_analytics.formats.tabular import (
 from rc_analytics.metrics import MetricChoice, choose
 from rc_analytics.s3 import S3Path, place_of
 from rc_analytics.scoring.pipeline import build_evidence
+from rc_analytics.scoring.references import lenient
 from rc_analytics.tables import ITEMS, OUTPUTS
 
 Names = str | Sequence[str]
@@ -253,7 +254,7 @@ def score_submission(
     if reference_candidate is None:
         result = build(submission)
     else:
-        from rc_analytics.scoring.agreement import against_incumbent, lenient
+        from rc_analytics.scoring.agreement import against_incumbent
 
         scorers = list(map(lenient, scorers))
         with against_incumbent(submission, reference_candidate) as referenced:

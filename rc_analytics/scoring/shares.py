@@ -21,7 +21,7 @@ from rc_analytics.formats.spool import spooled
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.partitions import Piece, merged, split
 from rc_analytics.scoring.roster import PASS, Roster
-from rc_analytics.scoring.rows import ROW, Rows
+from rc_analytics.scoring.rows import ROW
 from rc_analytics.scoring.run import Findings, Run
 from rc_analytics.scoring.workers import Desk, Fault, Stored, Workers, catching
 from rc_analytics.tables import ITEMS, Table
@@ -86,14 +86,13 @@ class _DisagreementError(Exception):
     """What a share made of its rows depends on rows that it did not see."""
 
 
-class ReadTable(Rows):
-    """A table that the workers have read. It can still name the line of any row."""
+class ReadTable:
+    """A table that the workers have read."""
 
     def __init__(
         self, sources: Sequence[Source], table: Table, plan: Plan, workers: Workers
     ) -> None:
-        super().__init__(sources, table)
-        self._plan, self._workers = plan, workers
+        self._table, self._plan, self._workers = table, plan, workers
         if any(map(_file, sources)) and not plan.candidates:
             sources = [source if _file(source) else spooled(source) for source in sources]
             by_source = self._read_apart(sources)
@@ -146,29 +145,12 @@ class ReadTable(Rows):
 
     def _add_up(self, shares: list[Share], heights: list[int]) -> None:
         self._shares = shares
-        self._starts = list(accumulate(heights[:-1], initial=0))
+        self.starts = list(accumulate(heights, initial=0))
         self._first_rows = list(accumulate((sum(s.heights) for s in shares[:-1]), initial=0))
-        found = [share.found for share in shares]
-        listed = zip(found, self._first_rows, strict=True)
         if self._table == ITEMS:
-            headed = [ITEMS.match(share.headers).values() for share in shares if share.headers]
-            if len({"reference" in (column.name for column in own) for own in headed}) > 1:
-                raise _DisagreementError
-            self.found = Findings(
-                item_names=_agreed([one.item_names for one in found]),
-                listed_row=next(
-                    (first + f.listed_row for f, first in listed if f.listed_row is not None), None
-                ),
-                has_references=any(one.has_references for one in found),
-                item_shapes=[shape for one in found for shape in one.item_shapes],
-                item_count=sum(one.item_count for one in found),
-            )
+            self.found = _of_items(shares, self._first_rows)
         else:
-            self.found = replace(
-                self._plan.found,
-                output_names=_agreed([one.output_names for one in found]),
-                types={name: dtype for one in found for name, dtype in one.types.items()},
-            )
+            self.found = _of_outputs(shares, self._plan.found)
         self.roster = Roster(self._plan.candidates, str)
         try:
             enrolled = self.roster.enrol(share.passes for share in shares)
@@ -187,6 +169,30 @@ def _can_stand(results: list[Share | Fault]) -> bool:
     if len(results) < 2 or len(shares) < len(results):
         return len(results) == 1
     return not is_mixed(set().union(*(share.kinds for share in shares)))
+
+
+def _of_items(shares: list[Share], first_rows: list[int]) -> Findings:
+    headed = [ITEMS.match(share.headers).values() for share in shares if share.headers]
+    if len({"reference" in (column.name for column in own) for own in headed}) > 1:
+        raise _DisagreementError
+    found = [share.found for share in shares]
+    placed = zip(found, first_rows, strict=True)
+    listed = (first + one.listed_row for one, first in placed if one.listed_row is not None)
+    return Findings(
+        item_names=_agreed([one.item_names for one in found]),
+        item_shapes=[shape for one in found for shape in one.item_shapes],
+        listed_row=next(listed, None),
+        has_references=any(one.has_references for one in found),
+        item_count=sum(one.item_count for one in found),
+    )
+
+
+def _of_outputs(shares: list[Share], earlier: Findings) -> Findings:
+    return replace(
+        earlier,
+        output_names=_agreed([share.found.output_names for share in shares]),
+        types={name: dtype for share in shares for name, dtype in share.found.types.items()},
+    )
 
 
 def _agreed(namings: list[dict[str, str]]) -> dict[str, str]:

@@ -22,13 +22,7 @@ from rc_analytics.evidence.store import RunRecord, Store, new_record, record_of
 from rc_analytics.files import PathLike, exclusively, local_path, reading, writing
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
 from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
-from rc_analytics.formats.upload_reader import (
-    MAX_CANDIDATES,
-    Figures,
-    Warnings,
-    read_upload,
-    read_warnings,
-)
+from rc_analytics.formats.upload_reader import Figures, Warnings, read_upload, read_warnings
 from rc_analytics.metrics import current_scorer, is_outdated
 from rc_analytics.metrics.metric import Signature
 from rc_analytics.scoring.loading import evidence_folder, load_stored, open_folder
@@ -36,7 +30,7 @@ from rc_analytics.scoring.rescoring import rescore
 from rc_analytics.scoring.verify import verify
 from rc_analytics.sharing import archives
 from rc_analytics.sharing.messages import DEFAULT_LIMITS, Kept, Limits
-from rc_analytics.tables import CANDIDATES, ITEMS, RECEIPTS, SCORES
+from rc_analytics.tables import CANDIDATES, ITEMS, MAX_CANDIDATES, RECEIPTS, SCORES
 
 _MAX_RECORD_BYTES = 4 << 20
 _FIX = "send evidence as rca wrote it"
@@ -79,7 +73,7 @@ def opened(
         result: Evidence | Figures
         if isinstance(given, Evidence):
             _refuse_unfit_tables(given)
-            sha256 = given.source.sha256 if given.source else digest(given.manifest.encode())
+            sha256 = given.sha256
             result, warnings = _verified(given), Warnings()
         else:
             content = archives.json_bytes(given, limits.unpacked_bytes)
