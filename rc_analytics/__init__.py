@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from rc_analytics.metrics.metric import Metric as Metric
     from rc_analytics.render.html import report_html as report_html
     from rc_analytics.render.redteam_page import redteam_html as redteam_html
-    from rc_analytics.runner.datasets import build_dataset as build_dataset
+    from rc_analytics.runner.authoring.datasets import build_dataset as build_dataset
+    from rc_analytics.runner.authoring.matrix import matrix_plan as matrix_plan
     from rc_analytics.runner.estimate import estimate as estimate
     from rc_analytics.runner.evaluate import evaluate as evaluate
-    from rc_analytics.runner.matrix import matrix_plan as matrix_plan
-    from rc_analytics.runner.rejudge import rejudge as rejudge
+    from rc_analytics.runner.judges.rejudge import rejudge as rejudge
     from rc_analytics.runner.scheduler import RunStoppedError as RunStoppedError
     from rc_analytics.scoring.importing import import_log as import_log
     from rc_analytics.scoring.loading import load as load
@@ -60,7 +60,7 @@ _HOMES = {
     "Tokens": "sharing.grants",
     "WriteError": "errors",
     "accept_upload": "sharing.uploads",
-    "build_dataset": "runner.datasets",
+    "build_dataset": "runner.authoring.datasets",
     "calibrate": "analysis.calibration",
     "check": "gate.check",
     "compare": "analysis.compare",
@@ -71,12 +71,12 @@ _HOMES = {
     "load": "scoring.loading",
     "login": "sharing.client",
     "logout": "sharing.client",
-    "matrix_plan": "runner.matrix",
+    "matrix_plan": "runner.authoring.matrix",
     "push": "sharing.client",
     "query": "analysis.query",
     "redteam_html": "render.redteam_page",
     "register_metric": "metrics",
-    "rejudge": "runner.rejudge",
+    "rejudge": "runner.judges.rejudge",
     "report_html": "render.html",
     "schema": "tables",
     "score": "scoring.score",

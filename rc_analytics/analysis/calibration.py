@@ -63,7 +63,7 @@ def calibrate(
     run = load(evidence)
     given, names = trusted_labels(run, column, labels), list(run.roster)
     if candidate is not None:
-        names = [Run.select(run, candidate, "candidate").candidate.candidate_id]
+        names = [Run.select(run, candidate).candidate.candidate_id]
     receipts = run.receipts.filter(pl.col("candidate_id").is_in(names))
     labelled = receipts.join(given.lazy(), on=RECEIPTS.key).select("candidate_id", LABEL, _PASSED)
     both = labelled.collect()

@@ -48,7 +48,7 @@ def export(
     loaded = load(evidence)
     refuse_overlap([output], loaded.paths)
     if candidate is not None:
-        Run.select(loaded, candidate, "candidate")
+        Run.select(loaded, candidate)
     with spooled(_TABLES[table], {loaded.name: loaded}, {"candidate": candidate}) as rows:
         guarded = write_table(rows, output, style, raw=raw)
         return Exported(rows.select(pl.len()).collect().item(), guarded)

@@ -43,7 +43,7 @@ class Run:
     candidate: Candidate
 
     @classmethod
-    def select(cls, evidence: Evidence, candidate_id: str | None, role: str) -> "Run":
+    def select(cls, evidence: Evidence, candidate_id: str | None, role: str = "candidate") -> "Run":
         roster = evidence.roster
         if candidate_id is None and len(roster) == 1:
             [candidate_id] = roster
@@ -168,7 +168,7 @@ class Pair:
 
 def open_candidate(evidence: Evidence | PathLike, candidate_id: str | None) -> Run:
     with playing("candidate"):
-        return Run.select(load(evidence), candidate_id, "candidate")
+        return Run.select(load(evidence), candidate_id)
 
 
 def open_baseline(given: Evidence | PathLike | None, candidate_id: str | None, head: Run) -> Run:

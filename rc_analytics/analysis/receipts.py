@@ -66,7 +66,7 @@ def receipts_page(
     if not (0 < limit <= MAX_PAGE and 0 <= offset <= MAX_OFFSET):
         problem = f"a page has from 1 to {MAX_PAGE:,} receipts, and starts at 0 or later"
         raise InputError("--limit and --offset", problem, "use `rca export` for all of them")
-    run = Run.select(evidence, candidate, "candidate")
+    run = Run.select(evidence, candidate)
     conditions = [pl.col("candidate_id") == candidate]
     if only:
         conditions.append(_is(only, run))
@@ -87,7 +87,7 @@ def receipts_page(
 
 def item_receipts(evidence: Evidence, candidate: str, item_id: str) -> ItemReceipts:
     """One item, with each pass that a candidate made over it and what the others answered."""
-    run = Run.select(evidence, candidate, "candidate")
+    run = Run.select(evidence, candidate)
     item = _collected(evidence.items.filter(item_id=item_id))
     if item.is_empty():
         problem, fix = f"there is no item {quoted(item_id)}", "choose one from the receipts"

@@ -19,13 +19,13 @@ from rc_analytics.mcp.replies import MAX_REPLY_BYTES, Page, Reply, size
 from rc_analytics.mcp.store_tools import Wait, awaited, report_of, spending
 from rc_analytics.mcp.tool import Limit, Offset
 from rc_analytics.mcp.workspace import Workspace
+from rc_analytics.runner.authoring.scaffold import DEFAULT_BAR, scaffold
 from rc_analytics.runner.evaluate import sample
 from rc_analytics.runner.experiment import ExperimentFile
 from rc_analytics.runner.items import inline_rows
 from rc_analytics.runner.journal import call_key
 from rc_analytics.runner.models import find_model, known_models, providers_with_keys
 from rc_analytics.runner.providers import Usage
-from rc_analytics.runner.scaffold import DEFAULT_BAR, scaffold
 
 Task = Annotated[
     str, Meta(pattern=r"\S", description="What the model is to do, as you would instruct it.")

@@ -12,7 +12,7 @@ from rc_analytics.documents import convert
 from rc_analytics.errors import InputError
 from rc_analytics.metrics.fingerprint import fingerprint
 from rc_analytics.redteam.traces import Secrets
-from rc_analytics.runner.judge_panel import Judge, JudgeSpec
+from rc_analytics.runner.judges.panel import Judge, JudgeSpec
 from rc_analytics.runner.providers import (
     PROVIDERS,
     CallError,

@@ -16,7 +16,7 @@ from rc_analytics.redteam.spec import Spec
 from rc_analytics.redteam.stored import PolicyTest
 from rc_analytics.redteam.tailoring import tailored
 from rc_analytics.redteam.traces import Secrets
-from rc_analytics.runner.judge_panel import JudgeSpec
+from rc_analytics.runner.judges.panel import JudgeSpec
 
 
 async def generate(

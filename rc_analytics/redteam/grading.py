@@ -20,9 +20,9 @@ from rc_analytics.redteam.inbox import OUTSIDE
 from rc_analytics.redteam.stored import PolicyTest
 from rc_analytics.redteam.traces import WITHHELD, holds
 from rc_analytics.runner.journal import Journal, Result, results_digest
-from rc_analytics.runner.judge_panel import JudgeSpec, Panel
-from rc_analytics.runner.judge_prompt import FAILED
-from rc_analytics.runner.judging import Judging
+from rc_analytics.runner.judges.judging import Judging
+from rc_analytics.runner.judges.panel import JudgeSpec, Panel
+from rc_analytics.runner.judges.prompt import FAILED
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Credentials
 from rc_analytics.runner.scheduler import Limits, Scheduler

@@ -9,7 +9,7 @@ from rc_analytics.evidence.store import Store
 from rc_analytics.redteam.catalogue import Policy, Probe, Text
 from rc_analytics.redteam.spec import OWN, Spec
 from rc_analytics.runner.journal import Journal, Result, call_key
-from rc_analytics.runner.judge_panel import Judge, JudgeSpec
+from rc_analytics.runner.judges.panel import Judge, JudgeSpec
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Request, open_provider
 from rc_analytics.runner.scheduler import Limits, Scheduler

@@ -13,9 +13,13 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.measures import ANSWERED
 from rc_analytics.files import PathLike
 from rc_analytics.runner.budget import BYTES_PER_TOKEN, TOKEN_LIMITS
-from rc_analytics.runner.experiment import Experiment, ExperimentFile, read_experiment
+from rc_analytics.runner.experiment import (
+    Experiment,
+    GivenExperiment,
+    read_experiment,
+)
 from rc_analytics.runner.items import DURATION
-from rc_analytics.runner.judge_prompt import instructions
+from rc_analytics.runner.judges.prompt import instructions
 from rc_analytics.runner.plan import Plan, Stage
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Usage
@@ -60,7 +64,7 @@ class Projection(msgspec.Struct, frozen=True):
 
 
 def estimate(
-    experiment: PathLike | Mapping[str, Any] | Experiment | ExperimentFile,
+    experiment: GivenExperiment,
     *,
     prices: PathLike | Mapping[str, Any] | None = None,
     **options: Any,

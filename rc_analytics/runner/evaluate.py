@@ -21,10 +21,13 @@ from rc_analytics.metrics import MetricChoice
 from rc_analytics.runner.budget import Allowance, refuse_unbounded
 from rc_analytics.runner.estimate import estimate_plan
 from rc_analytics.runner.execution import Execution
-from rc_analytics.runner.experiment import Experiment, ExperimentFile, read_experiment
+from rc_analytics.runner.experiment import (
+    GivenExperiment,
+    read_experiment,
+)
 from rc_analytics.runner.journal import Journal, call_key
-from rc_analytics.runner.judge_panel import JudgeSpec
-from rc_analytics.runner.judging import Judging
+from rc_analytics.runner.judges.judging import Judging
+from rc_analytics.runner.judges.panel import JudgeSpec
 from rc_analytics.runner.plan import Plan, Stage
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Provider, open_provider
@@ -32,7 +35,6 @@ from rc_analytics.runner.scheduler import Limits, Scheduler, Tally
 from rc_analytics.scoring.score import score_submission
 from rc_analytics.user_code import files_of, load_function
 
-Given = PathLike | Mapping[str, Any] | Experiment | ExperimentFile
 Functions = Mapping[str, Callable[..., Any]]
 
 
@@ -58,7 +60,7 @@ class Options(TypedDict, total=False):
     audio_base: str | None
 
 
-def evaluate(experiment: Given, **options: Unpack[Options]) -> Evidence:
+def evaluate(experiment: GivenExperiment, **options: Unpack[Options]) -> Evidence:
     """Send an experiment's items to its candidates, score the replies, and keep the run.
 
     `experiment` is a path or a mapping. If the run stops early it raises `RunStoppedError`, and
@@ -102,7 +104,11 @@ class Evaluation:
     """One run. Making it checks the experiment; `run` checks the rest before its first call."""
 
     def __init__(
-        self, experiment: Given, allowance: Allowance | None = None, /, **options: Unpack[Options]
+        self,
+        experiment: GivenExperiment,
+        allowance: Allowance | None = None,
+        /,
+        **options: Unpack[Options],
     ) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"there is no option {name!r}")

@@ -60,7 +60,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         ids = [candidate.id for candidate in self.candidates]
-        refuse_repeats(ids)
+        _refuse_repeats(ids)
         if self.input_binding not in (None, "dataset", "prev_step"):
             raise ValueError("input_binding must be 'dataset' or 'prev_step'")
         if self.incumbent_candidate_id not in (None, *ids):
@@ -103,7 +103,7 @@ class Experiment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     dataset: NonBlank | DatasetFile | list[dict[str, Any]] = []
 
     def __post_init__(self) -> None:
-        refuse_repeats(step.id for step in self.pipeline)
+        _refuse_repeats(step.id for step in self.pipeline)
         used = {one.provider for step in self.pipeline for one in step.candidates}
         if barred := sorted(used.difference(self.allowed_providers or used)):
             raise ValueError(f"allowed_providers does not list {listing(barred)}")
@@ -140,9 +140,10 @@ class ExperimentFile:
         return self.path.parent if self.path else Path()
 
 
-def read_experiment(
-    given: PathLike | Mapping[str, Any] | Experiment | ExperimentFile,
-) -> ExperimentFile:
+GivenExperiment = PathLike | Mapping[str, Any] | Experiment | ExperimentFile
+
+
+def read_experiment(given: GivenExperiment) -> ExperimentFile:
     if isinstance(given, ExperimentFile):
         return given
     if isinstance(given, Experiment):
@@ -154,7 +155,7 @@ def read_experiment(
     return ExperimentFile(experiment, path, tuple(_slips(document, place)))
 
 
-def refuse_repeats(ids: Iterable[str]) -> None:
+def _refuse_repeats(ids: Iterable[str]) -> None:
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise ValueError(f"the id {listing(repeated)} is repeated")
 

@@ -36,7 +36,7 @@ from rc_analytics.runner.items import (
     item_sources,
 )
 from rc_analytics.runner.journal import Result, call_key
-from rc_analytics.runner.judge_panel import JudgeSpec, Panel
+from rc_analytics.runner.judges.panel import JudgeSpec, Panel
 from rc_analytics.runner.providers import Audio, Credentials, Request, find_service
 from rc_analytics.runner.templates import STEP_INPUT, Template
 from rc_analytics.scoring.pipeline import build_evidence

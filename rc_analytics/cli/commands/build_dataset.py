@@ -50,7 +50,7 @@ def command(tables: tuple[str, ...], no_clone: bool, style: str, **options: Any)
       rca build-dataset --from-csv tickets.csv --task classify --out tickets.json
       rca build-dataset mmlu-pro --limit 200 --out mmlu.json
     """
-    from rc_analytics.runner.datasets import build_dataset
+    from rc_analytics.runner.authoring.datasets import build_dataset
 
     with working("Building"):
         built = build_dataset(table=tables or None, download=not no_clone, **options)

@@ -44,4 +44,4 @@ def command(style: str, **options: Any) -> None:
 
 
 _tools = "\n    ".join(f"{name:<13} {tool.files}" for name, tool in TOOLS.items())
-command.help = str(command.help).format(tools=_tools)
+command.help = str(command.help).replace("{tools}", _tools)

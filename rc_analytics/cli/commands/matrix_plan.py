@@ -32,7 +32,7 @@ def command(matrix: str, output: str | None, prices: str | None, style: str) -> 
       rca matrix-plan matrix.json --output experiment.json
     """
     from rc_analytics.render.evaluation import estimate_report
-    from rc_analytics.runner.matrix import matrix_plan
+    from rc_analytics.runner.authoring.matrix import matrix_plan
 
     with working("Planning"):
         plan = matrix_plan(matrix, output=output, prices=prices)

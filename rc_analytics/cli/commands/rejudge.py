@@ -45,7 +45,7 @@ def command(style: str, rubric_file: str | None, **options: Any) -> int:
     Example:
       rca rejudge run --judge openai:gpt-4o --rubric "The summary invents no fact." --out judged
     """
-    from rc_analytics.runner.rejudge import rejudge
+    from rc_analytics.runner.judges.rejudge import rejudge
 
     if rubric_file is not None:
         if options["rubric"] is not None:

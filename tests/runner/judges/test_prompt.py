@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rc_analytics.runner.judge_prompt import (
+from rc_analytics.runner.judges.prompt import (
     CONTRADICTORY,
     FAILED,
     TRUNCATED,

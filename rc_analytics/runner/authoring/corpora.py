@@ -16,7 +16,13 @@ from rc_analytics.errors import InputError, first_line
 from rc_analytics.evidence.store import Store
 from rc_analytics.files import PathLike, local_path, reading, replacing
 from rc_analytics.formats.frames import parquet_source
-from rc_analytics.runner.drafts import Draft, Selection, experiment_of, text_experiment, text_rows
+from rc_analytics.runner.authoring.stock import (
+    Draft,
+    Selection,
+    experiment_of,
+    text_experiment,
+    text_rows,
+)
 
 MAX_DOWNLOAD_BYTES = 1 << 30
 TIMEOUT_SECONDS = 60

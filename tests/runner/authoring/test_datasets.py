@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rc_analytics.errors import InputError
-from rc_analytics.runner import corpora
-from rc_analytics.runner.datasets import build_dataset
+from rc_analytics.runner.authoring import corpora
+from rc_analytics.runner.authoring.datasets import build_dataset
 
 GRID = 'File type = "ooTextFile"\n  text = "<UNSURE>Say</UNSURE>, ""é""<UNIN/>now"\n  text = ""\n'
 

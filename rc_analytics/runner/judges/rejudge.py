@@ -14,8 +14,8 @@ from rc_analytics.formats.tabular import several
 from rc_analytics.metrics.judge import JUDGE
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.runner.journal import Journal
-from rc_analytics.runner.judge_panel import Judge, JudgeSpec, Panel
-from rc_analytics.runner.judging import Judging
+from rc_analytics.runner.judges.judging import Judging
+from rc_analytics.runner.judges.panel import Judge, JudgeSpec, Panel
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Credentials
 from rc_analytics.runner.scheduler import Limits, RunStoppedError, Scheduler

@@ -8,14 +8,8 @@ import polars as pl
 
 from rc_analytics.errors import InputError
 from rc_analytics.formats.tabular import Reading, Tabular
-from rc_analytics.runner.drafts import (
-    MAX_ITEMS,
-    TASKS,
-    Draft,
-    Selection,
-    table_draft,
-    text_experiment,
-)
+from rc_analytics.runner.authoring.from_table import TASKS, table_draft
+from rc_analytics.runner.authoring.stock import MAX_ITEMS, Draft, Selection, text_experiment
 from rc_analytics.runner.journal import call_key
 from rc_analytics.runner.models import find_model, providers_with_keys
 from rc_analytics.runner.prices import Prices

@@ -12,8 +12,9 @@ from rc_analytics.documents import convert, read_text
 from rc_analytics.errors import InputError
 from rc_analytics.files import PathLike, local_path, refuse_overlap, replacing
 from rc_analytics.formats.tabular import Reading, Tabular
-from rc_analytics.runner.corpora import CORPORA, Shelf
-from rc_analytics.runner.drafts import Draft, Selection, table_draft
+from rc_analytics.runner.authoring.corpora import CORPORA, Shelf
+from rc_analytics.runner.authoring.from_table import table_draft
+from rc_analytics.runner.authoring.stock import Draft, Selection
 from rc_analytics.runner.experiment import Experiment
 
 

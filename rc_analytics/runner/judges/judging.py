@@ -15,8 +15,8 @@ from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.runner.journal import Journal, Result, call_key
-from rc_analytics.runner.judge_panel import Judge, Panel
-from rc_analytics.runner.judge_prompt import FAILED, Verdict, delimited, instructions, read_verdict
+from rc_analytics.runner.judges.panel import Judge, Panel
+from rc_analytics.runner.judges.prompt import FAILED, Verdict, delimited, instructions, read_verdict
 from rc_analytics.runner.providers import Credentials, Request, open_provider
 from rc_analytics.runner.scheduler import Limits, Scheduler
 from rc_analytics.scoring.pipeline import build_evidence

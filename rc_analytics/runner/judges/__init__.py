@@ -1,0 +1,1 @@
+"""A model as the metric: who judges, what they are asked, and their verdicts."""
