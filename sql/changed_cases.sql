@@ -14,7 +14,8 @@ with graded as not materialized (
             when $malformed_is_miss::boolean and quality_reason = 'malformed_output'
             then quality_worst
             else quality
-        end as quality
+        end as quality,
+        coalesce(quality_reason in ('no_reference', 'unusable_reference'), false) as is_left_out
     from scores
 ),
 
@@ -24,6 +25,7 @@ moved as (
         old.quality as baseline_quality,
         new.quality as candidate_quality,
         round(new.quality - old.quality, 12) as change,
+        new.is_left_out or old.is_left_out as is_left_out,
         case when change < 0 then 'regressed' when change > 0 then 'fixed' else 'excluded' end
             as status
     from graded as new join graded as old using (item_id)
@@ -32,10 +34,11 @@ moved as (
         and change is distinct from 0
 ),
 
+-- Unlabelled items may be most of a set, and must not crowd out the errors.
 listed as materialized (
     select *, count(*) over (partition by status) as with_status
     from moved
-    qualify row_number() over (partition by status order by abs(change) desc, item_id)
+    qualify row_number() over (partition by status order by abs(change) desc, is_left_out, item_id)
         <= $limit::bigint
 ),
 
@@ -65,4 +68,8 @@ from listed
     join (from replies where run = $baseline_run and candidate_id = $baseline) as old
         using (item_id)
     join (select item_id, input, reference from items where run = $run) as items using (item_id)
-order by list_position(['regressed', 'excluded', 'fixed'], listed.status), abs(change) desc, item_id
+order by
+    list_position(['regressed', 'excluded', 'fixed'], listed.status),
+    abs(change) desc,
+    is_left_out,
+    item_id

@@ -13,10 +13,12 @@ from rc_analytics.files import PathLike, refuse_overlap
 from rc_analytics.scoring.loading import load
 
 _OWN = "where candidate_id = coalesce($candidate, candidate_id)"
+# The incumbent is whichever comes first, so an export that is scored again must keep their order.
+_IN_TURN = "list_position((select list(candidate_id) from candidates), candidate_id)"
 _TABLES = {
     "receipts": f"from receipts join items using (item_id) {_OWN}"
-    " order by item_id, candidate_id, repeat",
-    "scores": f"from scores {_OWN} order by item_id, candidate_id",
+    f" order by item_id, {_IN_TURN}, repeat",
+    "scores": f"from scores {_OWN} order by item_id, {_IN_TURN}",
     "items": "from items",
     "candidates": f"from candidates {_OWN}",
 }

@@ -149,15 +149,17 @@ class _Guess:
 def _guesses(file: _File, table: Table) -> Iterator[_Guess]:
     """Ever better headers. Only a wider row can show that one which names a column is a title."""
     best, widest = -1, 0
+    padded_title = False  # as a spreadsheet saves one; the row under it is the better guess
     for line, cells in islice(file.rows(), HEADER_SEARCH_ROWS):
         names = len({column.name for column in table.match(cells[:MAX_COLUMNS]).values()})
         filled = sum(bool(cell.strip()) for cell in cells)
-        if filled and names > best and (best < 1 or filled > widest):
+        if filled and (names > best or padded_title) and (best < 1 or filled > widest):
             spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
             yield _Guess(
                 replace(file, spaced=spaced, header_line=line, header=tuple(cells)), names, widest
             )
             best = names
+            padded_title = not names and filled == 1 < len(cells) and bool(cells[0].strip())
         if best > 1:
             return
         widest = max(widest, filled)

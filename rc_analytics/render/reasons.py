@@ -18,7 +18,9 @@ REASONS = {
     "incomplete_run": (
         "the imported run was cut short, or the log is only part of it; import a whole run"
     ),
-    "workload_mismatch": "both sides need the same experiment id; set it with `--experiment-id`",
+    "workload_mismatch": (
+        "a run needs an experiment id, the same as any baseline's; set it with `--experiment-id`"
+    ),
     "evaluator_hash_mismatch": "the runs were scored differently; score both with one metric",
     "content_hash_mismatch": (
         "the runs have different items; score both on the same ones, "

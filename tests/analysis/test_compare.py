@@ -94,6 +94,12 @@ def test_unparseable_outputs_are_misses_and_unusable_references_are_left_out():
     assert sum(case.status == "regressed" for case in found.cases) == 10
 
 
+def test_unlabelled_items_do_not_crowd_out_an_error():
+    answers = {"old": ["a"] * 4, "new": ["a"] * 3 + [ANSWERS["e"]]}
+    found = rc.compare(scored([None, None, "a", "a"], answers), **IDS, max_cases=1)
+    assert [(case.item_id, case.reason) for case in found.cases] == [("i3", "timeout")]
+
+
 def test_repeats_do_not_inflate_the_count():
     items = pl.DataFrame({"item_id": ["x", "y"], "reference": "a"})
     rows = [

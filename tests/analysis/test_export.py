@@ -87,3 +87,9 @@ def test_an_export_never_lands_on_its_evidence(here, evidence):
     rc.write_evidence_json(evidence, "run.json")
     with pytest.raises(rc.InputError, match="an input"):
         rc.export("run.json", "run.json")
+
+
+def test_an_export_that_is_scored_again_keeps_its_incumbent(here):
+    rc.export(scored(["a"], {"old": ["a"], "new": ["b"]}), "receipts.csv")
+    summary = rc.score("receipts.csv", metric="exact_match").summary()
+    assert summary.filter("is_incumbent")["candidate_id"].item() == "old"

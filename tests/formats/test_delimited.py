@@ -102,6 +102,17 @@ def test_a_value_past_the_last_named_column_is_refused():
     assert refusal(items, ANSWER).place == "items.csv, line 2"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("March;;\n;;\nTicket;Team;Bot\nhi;x;x\n", id="under-a-padded-title"),
+        pytest.param(",Ticket\n0,hi\n", id="beside-an-unnamed-index"),
+    ],
+)
+def test_headers_that_are_all_unknown_are_listed(rca, text):
+    assert "'Ticket'" in rca("score", write("table.csv", text)).err
+
+
 @pytest.mark.parametrize("header", ["item_id,reference,reference", "item_id,reference,Reference"])
 def test_two_columns_of_one_name_are_refused(header):
     assert "reference" in refusal(write("items.csv", f"{header}\na,x,y\n"), ANSWER).problem
