@@ -1,4 +1,4 @@
-"""The `judge` metric as the offline commands know it. The calls are made in `runner/judging.py`."""
+"""The `judge` metric as the offline commands know it. The calls are made in `runner/judges/`."""
 
 from typing import Any
 
