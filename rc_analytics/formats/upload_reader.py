@@ -15,6 +15,7 @@ from rc_analytics.evidence.manifest import Fraction, Objective
 from rc_analytics.evidence.ranking import Standing, in_order
 from rc_analytics.evidence.store import SCRIPTED
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
+from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
 from rc_analytics.metrics.metric import MISSING_SCORE, Signature
 from rc_analytics.tables import MAX_AMOUNT, MAX_CANDIDATES, RESERVED
 
@@ -22,7 +23,8 @@ NOT_KEPT = "(no output was kept)"
 """To the scorer a null output is an error, and a blank one is an empty reply."""
 
 _FIX = "give a file written by --report-json or `rca harness export`, or follow docs/sharing.md"
-_NO_IDENTITY = "missing_or_invalid_evaluation_identity"
+# A configuration is checked against the identity block, which a file with repeats lacks.
+_NO_IDENTITY = ("missing_or_invalid_evaluation_identity", "missing_or_invalid_config")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
@@ -117,7 +119,7 @@ def read_warnings(raw: dict[str, Any], source: SourceFile) -> Warnings:
     stated = convert(raw, _Warned, source.path, fix=_FIX, code="invalid_upload")
     is_scripted = raw.get("demo_caveat") or any(c.provider == "demo" for c in stated.candidates)
     texts = (text for key, text in raw.items() if key.endswith("_caveat") and isinstance(text, str))
-    notes = tuple(f"Its writer warns: {text}" for text in texts if text.strip())
+    notes = tuple(filter(str.strip, texts))
     return Warnings((SCRIPTED,) * bool(is_scripted) + stated.caveats, notes)
 
 
@@ -246,16 +248,50 @@ def _taken_as_stated(run: StoredRun, listed: list[dict[str, Any]], metric: str) 
     own = pl.DataFrame(rows, dict.fromkeys([*key, *extras], pl.String), orient="row")
     own = own.drop(name for name in extras if not own[name].count()).unique(key, keep="first")
     receipts = run.results.join(own, on=key, how="left", maintain_order="left")
+    receipts = _by_pass(receipts, listed, run.source)
     if not run.items["reference"].count():  # so a missing score is not for want of a reference
         unscored = pl.when(pl.col("quality").is_null())
         receipts = receipts.with_columns(quality_reason=unscored.then(pl.lit(MISSING_SCORE)))
-    flaws = tuple(flaw for flaw in run.settings.flaws if flaw.code != _NO_IDENTITY)
+    flaws = tuple(flaw for flaw in run.settings.flaws if flaw.code not in _NO_IDENTITY)
     return replace(
         run,
         receipts=receipts,
         metrics=[Signature(metric, metric="supplied")],
         settings=msgspec.structs.replace(run.settings, flaws=flaws),
         is_checkable=False,
+    )
+
+
+def _by_pass(
+    results: pl.DataFrame, listed: list[dict[str, Any]], source: SourceFile
+) -> pl.DataFrame:
+    """A receipt for each pass, if every scored item gives `quality_by_pass` for as many.
+
+    Only the first pass has an output. The item's one cost and latency stand for each.
+    """
+    stated = {
+        (candidate["id"], item["item_id"]): item.get("quality_by_pass")
+        for candidate in listed
+        for item in candidate["items"]
+    }
+    lists = [stated[key] for key in results.select("candidate_id", "item_id").iter_rows()]
+    place = f"{source.path}, quality_by_pass"
+    lists = convert(
+        lists, list[list[Fraction | None] | None], place, fix=_FIX, code="invalid_upload"
+    )
+    passes = pl.Series(lists, dtype=pl.List(pl.Float64))
+    counts = passes.filter(results["quality"].is_not_null()).list.len().fill_null(1).unique()
+    if len(counts) != 1 or not 1 < counts[0] <= MAX_JSON_RECEIPTS / results.height:
+        return results
+    repeat, is_answered = pl.col("repeat"), pl.col("error").is_null()
+    return (
+        results.with_columns(passes=passes)
+        .join(pl.DataFrame({"repeat": range(counts[0])}), how="cross")
+        .with_columns(
+            quality=pl.when(is_answered).then(pl.col("passes").list.get(repeat, null_on_oob=True)),
+            output=pl.when(is_answered, repeat > 0).then(pl.lit(NOT_KEPT)).otherwise("output"),
+        )
+        .drop("passes")
     )
 
 

@@ -43,14 +43,17 @@ def figures_report(run: RunRecord) -> list[Block]:
         Heading(["Experiment ", Verbatim(run.experiment_id or run.name or run.run_id)]),
         Paragraph(["Scored with ", Verbatim(run.metric), f"{terms} {NO_CASES}"]),
         ranking_table(run.ranking),
-        Bullets([*standing_notes(run.ranking), *run_cautions(run)]),
+        Bullets([*standing_notes(run.ranking), *unfitness(run), *upload_notes(run)]),
     ]
 
 
-def run_cautions(run: RunRecord) -> Iterator[Line]:
+def unfitness(run: RunRecord) -> Iterator[Line]:
     if run.caveats:
         yield ["Not fit to publish: ", Verbatim("; ".join(run.caveats), _NOTE_LENGTH), "."]
-    yield from (Verbatim(note, _NOTE_LENGTH) for note in run.notes[:_NOTES_SHOWN])
+
+
+def upload_notes(run: RunRecord) -> list[Line]:
+    return [Verbatim(note, _NOTE_LENGTH) for note in run.notes[:_NOTES_SHOWN]]
 
 
 def tokens_report(tokens: Sequence[Token]) -> list[Block]:

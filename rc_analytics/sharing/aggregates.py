@@ -13,7 +13,7 @@ from rc_analytics.evidence.store import SCRIPTED, RunRecord
 WITHHELD = "withheld"
 
 _FLAWS = "flaws in the withheld evidence"
-_NOTES = "Notes on this run were withheld along with its cases."
+_NOTES = "Further notes on this run were withheld along with its cases."
 _FIGURES = (
     "mean_quality interval quality_bounds n_items n_graded n_scored n_errors ungraded_count"
     " total_cost_usd cost_per_answer_usd cost_known unpriced_errors judge_spend_usd latency_known"

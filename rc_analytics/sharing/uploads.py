@@ -34,6 +34,8 @@ from rc_analytics.tables import CANDIDATES, ITEMS, MAX_CANDIDATES, RECEIPTS, SCO
 
 _MAX_RECORD_BYTES = 4 << 20
 _FIX = "send evidence as rca wrote it"
+_VISIBLE = 0.0005
+_RESTATED = "The file states another mean for {}. Those shown follow the rules of rc-analytics."
 _AS_STATED = "The scores of {} are as their sender stated them, and were not computed again."
 
 
@@ -122,10 +124,11 @@ def _under(result: Evidence | Figures, experiment_id: str) -> Evidence | Figures
 
 
 def _from_json(content: bytes, source: SourceFile) -> tuple[Evidence | Figures, Warnings]:
-    raw = parse_object(content, source.path)
+    is_object = re.match(rb"(\xef\xbb\xbf)?\s*\{|\xff\xfe", content)  # UTF-16 has its own message
+    raw = parse_object(content, source.path) if is_object else {}
     is_request = "items" in raw
     if is_request or raw.keys().isdisjoint(["per_step", "candidates"]):
-        fix = "give evidence, or what --report-json or `rca harness export` wrote"
+        fix = "score it first, and give what --evidence, --report-json or a harness export wrote"
         raise InputError(source.path, "this is not a result", fix, "invalid_upload")
     run = stored_run(raw, source) if "per_step" in raw else read_upload(raw, source)
     warnings = read_warnings(raw, source)
@@ -133,7 +136,16 @@ def _from_json(content: bytes, source: SourceFile) -> tuple[Evidence | Figures, 
         return run, warnings
     _refuse_unfit_names(run.metrics, source.path)
     _refuse_swelling(run)
-    return load_stored(run), warnings
+    evidence = load_stored(run)
+    means = {own.candidate_id: own.mean_quality or 0 for own in evidence.ranking}
+    differing = [
+        claim.candidate_id
+        for claim in run.claims
+        if claim.mean_quality is not None
+        and abs(claim.mean_quality - means.get(claim.candidate_id, 0)) >= _VISIBLE
+    ]
+    notes = [_RESTATED.format(listing(differing))] * bool(differing)
+    return evidence, warnings._replace(notes=(*notes, *warnings.notes))
 
 
 def _refuse_swelling(run: StoredRun) -> None:

@@ -166,6 +166,7 @@ def items_on(response):
             "new cannot be compared with m",
             id="unlike-runs-do-not-compare",
         ),
+        pytest.param("/", "accepted baseline new", id="a-card-names-the-accepted-candidate"),
         pytest.param("/trend?experiment=router", "new winner 0.900 +0.2000", id="a-trend"),
         pytest.param("/trend?experiment=router", "accepted by PRIVATE dana", id="the-baseline"),
     ],
@@ -195,6 +196,11 @@ def test_with_no_winner_the_report_is_about_the_closest_even_if_it_is_the_incumb
     shown = words(live.client.get(f"/runs/{run.name}"))
     assert "No candidate clears the bar of 0.9 old comes closest" in shown
     assert "Quality 0.500" in shown
+
+
+def test_a_winner_that_was_not_graded_on_every_case_says_so(live):
+    evidence = live.store.keep(scored(["x", None], {"a": ["x", "x"], "b": ["y", "y"]}))
+    assert "a was not graded on 1 case." in words(live.client.get(f"/runs/{evidence.name}"))
 
 
 def test_the_next_page_keeps_the_filters(live, runs):
@@ -258,6 +264,19 @@ def test_a_run_with_caveats_is_published_only_on_purpose_and_says_so(live, runs)
     made = words(live.client.post(links, data={"days": 0, "publish_anyway": "on"}), 201)
     proof = live.stranger.get(re.search(r"http\S+", made)[0])
     assert "Not fit to publish: cut short." in words(proof)
+
+
+def test_every_page_of_a_scripted_run_says_so(live):
+    demo = dict.fromkeys("ab", configuration() | {"provider": "demo"})
+    run = accept_upload(
+        live.store, scored(["x"], {"a": ["x"], "b": ["y"]}, configurations=demo)
+    ).run
+    root = f"/proof/{Links(live.store).create(run.run_id, publish_anyway=True)[1]}"
+    report = words(live.stranger.get(root))
+    assert "a is the winner, on scripted replies" in report
+    assert "costs and latencies are as its sender gave them" in report
+    for rest in ("/receipts", "/receipt?candidate=a&item=i0", "/compare"):
+        assert "not fit to publish" in words(live.stranger.get(root + rest))
 
 
 @pytest.mark.parametrize("approve", [True, False])

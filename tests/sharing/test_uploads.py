@@ -159,6 +159,7 @@ def test_a_harness_error_is_a_miss_and_a_blocked_case_is_unknown(with_cases, sto
     assert (standing.mean_quality, standing.quality_bounds) == (2 / 4, (2 / 5, 4 / 5))
     assert (standing.n_errors, standing.coverage, kept.caveats) == (1, 3 / 5, ())
     assert "empty" not in standing.failure_breakdown
+    assert any("another mean for 'sut'" in note for note in kept.notes) is with_cases
     assert (kept.name, kept.has_cases) == ("shop", with_cases)
 
 
@@ -247,11 +248,26 @@ def test_a_writers_warnings_are_kept_and_bar_no_link_but_are_withheld_with_the_c
     kept = rc.accept_upload(store, path).run
     assert kept.notes == (
         "The scores of 'accuracy' are as their sender stated them, and were not computed again.",
-        "Its writer warns: Only zq cases.",
+        "Only zq cases.",
     )
     assert rc.Links().create(kept.run_id)[0].caveats == []
     [note] = rc.accept_upload(store, write("alone.json", aggregates_only(kept))).run.notes
     assert ("withheld" in note, "zq" in note) == (True, False)
+
+
+def test_scores_by_pass_give_the_stability_fields_where_a_file_has_no_later_passes(store):
+    scores = {"a": [1, 0], "b": [1, 1]}
+    items = [
+        {"item_id": name, "output": "x", "quality": own[0], "quality_by_pass": own, "cost_usd": 2}
+        for name, own in scores.items()
+    ]
+    items.append({"item_id": "c", "error": "timeout"})
+    variants = {"outputs": {"c0": {"provider": "openai", "assurance": "requested"}}}
+    path = figures({"items": items}, repeat_n=2, variant_manifests=variants)
+    kept = rc.accept_upload(store, path).run
+    [own] = kept.ranking
+    assert (own.mean_quality, own.unstable_items, own.stability) == (1.5 / 3, 1, 0.5)
+    assert (own.n_errors, own.cost_per_answer_usd, kept.caveats) == (1, 2, ())
 
 
 def swelling(count):
@@ -295,7 +311,8 @@ ZIPS = {
     ),
 }
 FILES = {
-    "empty": (lambda: write("f", ""), "invalid_input_json"),
+    "empty": (lambda: write("f", ""), "invalid_upload"),
+    "a-table": (lambda: write("f.csv", "item_id,output\n1,a\n"), "invalid_upload"),
     "no-result": (lambda: write("f", {"items": [], "candidates": []}), "invalid_upload"),
     "a-cut-zip": (lambda: write("f", b"PK\3\4"), "invalid_upload"),
     "a-cut-gzip": (lambda: write("f", gzip.compress(b"{}")[:-5]), "invalid_upload"),

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from rc_analytics.evidence.store import RunRecord
 from rc_analytics.render import figures
-from rc_analytics.render.document import Verbatim
+from rc_analytics.render.document import Pieces, Verbatim
 
 
 def address(path: str, **query: str | int | None) -> str:
@@ -26,6 +26,12 @@ class RunPages:
     def title(self) -> str:
         names = dict.fromkeys(filter(None, [self.run.experiment_id, self.run.name]))
         return " · ".join(str(Verbatim(name, 80)) for name in names) or "Unnamed experiment"
+
+    @property
+    def marks(self) -> Pieces:
+        """What must be seen wherever the run is named."""
+        marks = {"no case evidence": not self.run.has_cases, "not fit to publish": self.run.caveats}
+        return [piece for mark, applies in marks.items() if applies for piece in (" ", mark)]
 
     @property
     def report(self) -> str:

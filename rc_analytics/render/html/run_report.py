@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rc_analytics.evidence.manifest import Flaw
 from rc_analytics.evidence.ranking import Standing
-from rc_analytics.evidence.store import RunRecord
+from rc_analytics.evidence.store import SCRIPTED, RunRecord
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
 from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Pieces, Table, Verbatim
@@ -13,11 +13,17 @@ from rc_analytics.render.html.addresses import RunPages
 from rc_analytics.render.html.blocks import Link, PageBlock, Section, Summary, Tile
 from rc_analytics.render.html.findings import Field, counted_cases, labels_of
 from rc_analytics.render.html.ranking import PER_ANSWERS, field_cautions, ranking_blocks
-from rc_analytics.render.html.summary import interval_note, price, verdict_alone
+from rc_analytics.render.html.summary import (
+    NAME_LENGTH,
+    interval_note,
+    name_of,
+    price,
+    verdict_alone,
+)
 from rc_analytics.render.ranking import has_scores
-from rc_analytics.render.sharing import NO_CASES, run_cautions
+from rc_analytics.render.sharing import NO_CASES, unfitness, upload_notes
 
-_NAME_LENGTH = 60
+_AS_SENT = "This run was uploaded. Its outputs, costs and latencies are as its sender gave them."
 
 
 @dataclass(frozen=True)
@@ -28,26 +34,24 @@ class RunCard:
     tiles: Sequence[Tile]
 
 
-def run_card(run: RunRecord, *, is_baseline: bool) -> RunCard:
+def run_card(run: RunRecord, baseline: str | None) -> RunCard:
+    """`baseline` is the candidate that was accepted, if this is the accepted run."""
     field, first = _field(run), _leader(run)
-    tags = {
-        "accepted baseline": is_baseline,
-        "no case evidence": not run.has_cases,
-        "not fit to publish": bool(run.caveats),
-    }
-    winner = Verbatim(first.label, _NAME_LENGTH)
-    outcome: Line = ["WINNER", " ", winner] if first.is_winner else _no_winner(field)
+    pages = RunPages(run)
+    tags = pages.marks
+    if baseline is not None:
+        tags += [" ", "accepted baseline", " ", Verbatim(baseline, NAME_LENGTH)]
+    outcome: Pieces = ["WINNER", " ", Verbatim(first.label, NAME_LENGTH)]
+    if not first.is_winner:
+        outcome = [_no_winner(field)]
+    elif len(run.ranking) == 1 and not run.quality_bar:  # there was nothing to win against
+        outcome = outcome[-1:]
     tiles = [
         Tile(field.measure.capitalize(), figures.score(first.mean_quality), ""),
         Tile(f"Per {PER_ANSWERS:,} answers", price(first), ""),
         Tile("Cases", f"{run.n_items:,}" if run.n_items else figures.UNKNOWN, ""),
     ]
-    return RunCard(
-        RunPages(run),
-        [piece for tag, applies in tags.items() if applies for piece in (tag, " ")],
-        outcome,
-        tiles,
-    )
+    return RunCard(pages, tags, outcome, tiles)
 
 
 def run_report(pages: RunPages, flaws: Sequence[Flaw]) -> tuple[Summary, list[Section]]:
@@ -60,7 +64,14 @@ def run_report(pages: RunPages, flaws: Sequence[Flaw]) -> tuple[Summary, list[Se
     return _summary(pages, field), [
         Section("Ranking", ranking_blocks(field, _leader(run).candidate_id, name=name)),
         Section("Receipts", _receipts(pages) if run.has_cases else []),
+        Section("Notes", _notes(run)),
     ]
+
+
+def _notes(run: RunRecord) -> list[PageBlock]:
+    is_sent = run.has_cases and run.upload_sha256 is not None
+    lead: list[PageBlock] = [Paragraph(_AS_SENT)] * is_sent
+    return [*lead, Bullets(upload_notes(run))] if run.notes else lead
 
 
 def _field(run: RunRecord, flaws: Sequence[Flaw] = ()) -> Field:
@@ -73,10 +84,6 @@ def _field(run: RunRecord, flaws: Sequence[Flaw] = ()) -> Field:
         flaws=flaws,
         labels=labels_of(run.ranking),
     )
-
-
-def _name(standing: Standing) -> Verbatim:
-    return Verbatim(standing.candidate_id, _NAME_LENGTH)
 
 
 def _leader(run: RunRecord) -> Standing:
@@ -103,7 +110,7 @@ def _verdict(field: Field) -> tuple[Tone, Pieces]:
         return "unsure", ["The evidence of this run cannot be trusted"]
     if not first.is_winner:
         return "bad", [_no_winner(field)]
-    return "good" if first.coverage == 1 else "unsure", [_name(first), " is the winner"]
+    return "good" if first.coverage == 1 else "unsure", [name_of(first), " is the winner"]
 
 
 def _summary(pages: RunPages, field: Field) -> Summary:
@@ -111,12 +118,20 @@ def _summary(pages: RunPages, field: Field) -> Summary:
     tone, headline = _verdict(field)
     if tone != "bad" and (run.caveats or not run.has_cases):
         tone = "unsure"
-    if not run.has_cases:
+    if SCRIPTED in run.caveats:
+        headline.append(", on scripted replies")
+    elif not run.has_cases:
         headline.append(", on figures with no case evidence")
-    cautions = [*run_cautions(run), *field_cautions(field)]
+    cautions = [*unfitness(run), *field_cautions(field)]
     if first.n_errors:
         errors = figures.counted(first.n_errors, "case")
-        cautions.append([_name(first), f" gave an error or no output on {errors}."])
+        cautions.append([name_of(first), f" gave an error or no output on {errors}."])
+    if first.ungraded_count:
+        ungraded = figures.counted(first.ungraded_count, "case")
+        cautions.append([name_of(first), f" was not graded on {ungraded}."])
+    if run.notes:
+        notes = Link(figures.counted(len(run.notes), "note"), href="#notes")
+        cautions.append(["It was uploaded, and has ", notes, "."])
     blocks: list[Block] = [*map(Paragraph, _sentences(pages, field)), Bullets(cautions)]
     return Summary(tone, headline, blocks, _tiles(field, first, _rival(run, first)))
 
@@ -127,7 +142,7 @@ def _sentences(pages: RunPages, field: Field) -> Iterator[Line]:
     cases = counted_cases(run.n_items)
     if not others:
         label = field.labels.get(first.candidate_id)
-        subject = Verbatim(label, _NAME_LENGTH) if label else "It"
+        subject = Verbatim(label, NAME_LENGTH) if label else "It"
         share = f"{first.n_graded:,} of " if run.n_items else ""
         yield [subject, f" has a score on {share}{cases}."]
     elif first.is_winner and run.quality_bar:
@@ -138,13 +153,13 @@ def _sentences(pages: RunPages, field: Field) -> Iterator[Line]:
         )
     elif has_scores(first):
         place = "ranks first" if first.is_winner else "comes closest"
-        yield [_name(first), f" {place} of {len(run.ranking):,} candidates, on {cases}."]
+        yield [name_of(first), f" {place} of {len(run.ranking):,} candidates, on {cases}."]
     if not run.has_cases:
         yield f"{NO_CASES} There are no receipts to check them against."
     elif others:
         rival = _rival(run, first) or others[0]
         href = pages.comparison(first.candidate_id, rival.candidate_id)
-        compare = Link(f"Compare {_name(first)} with {_name(rival)}", href=href)
+        compare = Link(f"Compare {name_of(first)} with {name_of(rival)}", href=href)
         yield [compare, " to see whether the difference could be chance, and which cases changed."]
 
 
@@ -176,10 +191,10 @@ def _receipts(pages: RunPages) -> list[PageBlock]:
             ways.append(Link(f"unstable ({unstable:,})", href=pages.receipts(own, only="unstable")))
         rival = _rival(pages.run, standing)
         return [
-            _name(standing),
+            name_of(standing),
             Link("All receipts", href=pages.receipts(own)),
             [piece for way in ways for piece in (" · ", way)][1:],
-            Link(f"Compare with {_name(rival)}", href=pages.comparison(own, rival.candidate_id))
+            Link(f"Compare with {name_of(rival)}", href=pages.comparison(own, rival.candidate_id))
             if rival
             else "",
         ]

@@ -19,7 +19,7 @@ from rc_analytics.render.ranking import has_scores
 from rc_analytics.render.reasons import REASONS
 from rc_analytics.render.sentences import explained, with_code
 
-_NAME_LENGTH = 60
+NAME_LENGTH = 60
 _NAMED = 3
 """How many failed rules, and how many worse slices, the verdict spells out."""
 
@@ -58,13 +58,13 @@ def summarize(findings: Findings) -> Summary:
     return Summary(tone, headline, blocks, list(_tiles(findings)))
 
 
-def _name(standing: Standing) -> Verbatim:
-    return Verbatim(standing.candidate_id, _NAME_LENGTH)
+def name_of(standing: Standing) -> Verbatim:
+    return Verbatim(standing.candidate_id, NAME_LENGTH)
 
 
 def _against_baseline(findings: Findings) -> tuple[Tone, Pieces]:
     assert findings.baseline
-    head, base = _name(findings.candidate), _name(findings.baseline)
+    head, base = name_of(findings.candidate), name_of(findings.baseline)
     rival: str | Verbatim = "its baseline" if base == head else base
     if findings.candidate.n_errors == findings.candidate.n_items:
         return "bad", [head, " answered no case"]
@@ -84,7 +84,7 @@ def _against_baseline(findings: Findings) -> tuple[Tone, Pieces]:
 
 
 def verdict_alone(own: Standing, field: Field) -> tuple[Tone, Pieces]:
-    name = _name(own)
+    name = name_of(own)
     if field.flaws:
         return "unsure", ["The evidence for ", name, " cannot be trusted"]
     if not has_scores(own):
@@ -100,7 +100,7 @@ def verdict_alone(own: Standing, field: Field) -> tuple[Tone, Pieces]:
 
 
 def _by_policy(findings: Findings, decision: Decision, otherwise: Tone) -> tuple[Tone, Pieces]:
-    name = _name(findings.candidate)
+    name = name_of(findings.candidate)
     if decision.status == "indeterminate":
         return "unsure", ["The evidence does not show that ", name, " meets the policy"]
     if decision.status == "fail":
@@ -147,7 +147,7 @@ def _worse(findings: Findings) -> Iterator[Line]:
     for part in worse[:_NAMED]:
         yield [
             "Where ",
-            Verbatim(part.column, _NAME_LENGTH),
+            Verbatim(part.column, NAME_LENGTH),
             " is ",
             slice_value(part),
             f", {findings.field.measure} fell from {figures.score(part.baseline_quality)}"
@@ -162,12 +162,12 @@ def _cautions(findings: Findings) -> Iterator[Line]:
         yield from map(issue_note, findings.decision.evidence_issues)
     if findings.baseline and field.quality_bar and not own.clears_bar:
         yield [
-            _name(own),
+            name_of(own),
             f" does not clear the quality bar of {figures.plain(field.quality_bar)}.",
         ]
     if own.n_errors:
         errors = figures.counted(own.n_errors, "case")
-        yield [_name(own), f" gave an error or no output on {errors}. That counts as a miss."]
+        yield [name_of(own), f" gave an error or no output on {errors}. That counts as a miss."]
     if findings.comparison:
         yield from caveats(findings.comparison)
         if findings.comparison.verdict == "inconclusive":

@@ -112,12 +112,8 @@ def _figure(
 def _table(trend: pl.DataFrame, runs: Runs, accepted: Acceptance | None) -> list[PageBlock]:
     def line(row: Row, is_first: bool) -> Iterator[Line]:
         run, name = runs[row["run"]], row["candidate_id"]
-        tags = {
-            "WINNER": row["is_winner"],
-            "accepted baseline": row["is_accepted"],
-            "no case evidence": not run.has_cases,
-        }
-        yield _run_link(run) if is_first else ""
+        tags = {"WINNER": row["is_winner"], "accepted baseline": row["is_accepted"]}
+        yield [_run_link(run), *RunPages(run).marks] if is_first else ""
         yield [Verbatim(name, 40), *(word for tag in tags if tags[tag] for word in (" ", tag))]
         yield figures.score(row["quality"])
         yield "" if row["change"] is None else signed(row["change"])

@@ -29,7 +29,7 @@ def proofs(
     pager = Pager(
         page, _CARDS, len(runs), "run", lambda n: address("/", experiment=experiment, page=n)
     )
-    baselines = {entry.run_id for entry in store.accepted().values()}
+    baselines = {entry.run_id: entry.candidate_id for entry in store.accepted().values()}
     return shell.page(
         request,
         "proofs",
@@ -37,7 +37,7 @@ def proofs(
         url=base_url(request),
         experiment=experiment,
         experiments=sorted({run.experiment_id for run in every if run.experiment_id}),
-        cards=[run_card(run, is_baseline=run.run_id in baselines) for run in runs[pager.rows]],
+        cards=[run_card(run, baselines.get(run.run_id)) for run in runs[pager.rows]],
         pager=pager,
     )
 
