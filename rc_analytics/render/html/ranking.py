@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from rc_analytics.evidence.ranking import Standing
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Estimate, Offer, Tone, cost_chart, interval_chart
 from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim, pieces
-from rc_analytics.render.html.blocks import MAX_ROWS, Figure, Gallery, PageBlock, left_out
+from rc_analytics.render.html.blocks import MAX_ROWS, TONES, Figure, Gallery, PageBlock, left_out
 from rc_analytics.render.html.findings import Field, counted_cases
 from rc_analytics.render.ranking import has_scores, ranking_table, standing_notes
 from rc_analytics.render.sentences import agreement_note, flaw_note
@@ -64,7 +65,9 @@ def _table(field: Field, standings: list[Standing], spell: Callable[[str, int], 
         return [spell(name, 60), *((" ", Verbatim(label, 40)) if label else ())]
 
     def tags(flags: Line) -> Line:
-        return [" " if piece == ", " else piece for piece in pieces(flags)]
+        """A coloured tag needs no comma after it."""
+        paired = pairwise(["", *pieces(flags)])
+        return [" " if piece == ", " and before in TONES else piece for before, piece in paired]
 
     table = ranking_table(standings)
     words = {"quality": field.measure, "cost": "total cost", "mean": "mean latency", "flags": ""}
