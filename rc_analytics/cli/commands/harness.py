@@ -17,17 +17,7 @@ if TYPE_CHECKING:
 _NOT_RUN = ("invalid_harness_arguments", "harness_execution_error")
 
 
-class _Harness(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        from polars.exceptions import PanicException
-
-        try:
-            return super().invoke(ctx)
-        except PanicException as panic:  # no Exception, so it would exit 1, as a regression does
-            raise RuntimeError(str(panic)) from panic
-
-
-@click.group("harness", cls=_Harness, no_args_is_help=False)
+@click.group("harness", no_args_is_help=False)
 def command() -> None:
     """Report on, compare and export the journals of your own test harness.
 

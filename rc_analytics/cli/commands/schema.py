@@ -3,6 +3,7 @@
 import json
 
 import click
+import msgspec
 
 from rc_analytics.cli.console import say
 
@@ -18,6 +19,8 @@ def command(document: str) -> None:
     Example:
       rca schema policy > policy.schema.json
     """
-    from rc_analytics.gate.schemas import json_schema
+    from rc_analytics.formats.request import Request
+    from rc_analytics.gate.policy import Policy
 
-    say(json.dumps(json_schema(document), indent=2))
+    schema = msgspec.json.schema(Policy if document == "policy" else Request)
+    say(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=2))

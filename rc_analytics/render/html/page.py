@@ -4,7 +4,7 @@ from rc_analytics import __version__
 from rc_analytics.gate.decision import Decision
 from rc_analytics.render.comparison import difference_line, power_notes
 from rc_analytics.render.decision import decision_report
-from rc_analytics.render.document import Heading, Paragraph, Verbatim
+from rc_analytics.render.document import Heading, Paragraph, Verbatim, joined
 from rc_analytics.render.html.blocks import PageBlock, Section
 from rc_analytics.render.html.cases import case_blocks, configuration_blocks
 from rc_analytics.render.html.confusion import confusion_blocks
@@ -23,8 +23,7 @@ _AGGREGATES_ONLY = (
 def page(findings: Findings) -> str:
     return render(
         "page.html",
-        title=[piece for name in findings.names for piece in (" · ", Verbatim(name))][1:]
-        or "Unnamed experiment",
+        title=joined(" · ", map(Verbatim, findings.names)) or "Unnamed experiment",
         summary=summarize(findings),
         sections=sections_of(findings),
         footer=f"Made with rc-analytics {__version__}, from stored outputs.",

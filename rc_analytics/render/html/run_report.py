@@ -8,7 +8,16 @@ from rc_analytics.evidence.ranking import Standing
 from rc_analytics.evidence.store import SCRIPTED, RunRecord
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Tone
-from rc_analytics.render.document import Block, Bullets, Line, Paragraph, Pieces, Table, Verbatim
+from rc_analytics.render.document import (
+    Block,
+    Bullets,
+    Line,
+    Paragraph,
+    Pieces,
+    Table,
+    Verbatim,
+    joined,
+)
 from rc_analytics.render.html.addresses import RunPages
 from rc_analytics.render.html.blocks import Link, PageBlock, Section, Summary, Tile
 from rc_analytics.render.html.findings import Field, counted_cases, labels_of
@@ -193,7 +202,7 @@ def _receipts(pages: RunPages) -> list[PageBlock]:
         return [
             name_of(standing),
             Link("All receipts", href=pages.receipts(own)),
-            [piece for way in ways for piece in (" · ", way)][1:],
+            joined(" · ", ways),
             Link(f"Compare with {name_of(rival)}", href=pages.comparison(own, rival.candidate_id))
             if rival
             else "",
