@@ -6,7 +6,7 @@ No request, experiment or evidence can name any.
 import runpy
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rc_analytics.errors import InputError, first_line, quoted
-from rc_analytics.files import local_path
+from rc_analytics.files import PathLike, local_path, refuse_overlap
 
 _FORMS = "give FILE.py:NAME or MODULE:NAME, of code that Python can import"
 
@@ -23,6 +23,18 @@ def files_of(*references: str) -> list[str]:
     """The files that these name, which no result may be written over."""
     homes = (reference.rpartition(":")[0] for reference in references)
     return [home for home in homes if home.endswith(".py")]
+
+
+def load_functions(
+    flags: Iterable[str], written: Iterable[PathLike | None] = ()
+) -> dict[str, Callable[..., Any]]:
+    """The code of each `--function`. It must not be among the paths to be `written`."""
+    pairs = [text.partition("=")[::2] for text in flags]
+    for text in (name for name, code in pairs if not code):
+        problem = f"{quoted(text)} names no candidate"
+        raise InputError("--function", problem, "write ID=FILE.py:NAME or ID=MODULE:NAME")
+    refuse_overlap(written, files_of(*(code for _, code in pairs)))
+    return {name: load_function(code) for name, code in pairs}
 
 
 def load_function(reference: str) -> Callable[..., Any]:

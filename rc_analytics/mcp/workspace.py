@@ -19,10 +19,10 @@ from rc_analytics.files import local_path, reading
 from rc_analytics.formats.tabular import expand, several
 from rc_analytics.mcp.jobs import TICKET, Jobs, kept_as
 from rc_analytics.runner.credentials import Credentials
-from rc_analytics.runner.evaluate import load_functions
 from rc_analytics.runner.experiment import ExperimentFile, read_experiment
 from rc_analytics.runner.prices import Prices
 from rc_analytics.scoring.loading import ACCEPTED
+from rc_analytics.user_code import load_functions
 
 
 class Grants(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from importlib.resources import files
 from typing import Any, TypedDict, Unpack
@@ -33,7 +33,6 @@ from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Provider, open_provider
 from rc_analytics.runner.scheduler import Limits, Scheduler, Tally
 from rc_analytics.scoring.score import score_submission
-from rc_analytics.user_code import files_of, load_function
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -88,16 +87,6 @@ def sample(task: str) -> dict[str, Any]:
     return parse_object(
         (files("rc_analytics.data") / "samples" / f"{task}.json").read_bytes(), task
     )
-
-
-def load_functions(flags: Iterable[str], written: Iterable[PathLike | None] = ()) -> Functions:
-    """The code of each `--function`. It must not be among the paths to be `written`."""
-    pairs = [text.partition("=")[::2] for text in flags]
-    for text in (name for name, code in pairs if not code):
-        problem = f"{quoted(text)} names no candidate"
-        raise InputError("--function", problem, "write ID=FILE.py:NAME or ID=MODULE:NAME")
-    refuse_overlap(written, files_of(*(code for _, code in pairs)))
-    return {name: load_function(code) for name, code in pairs}
 
 
 class Evaluation:

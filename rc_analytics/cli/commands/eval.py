@@ -105,7 +105,7 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
     options = given(flags)
     options["resume"] = not options.pop("no_resume")
     if "functions" in options:
-        from rc_analytics.runner.evaluate import load_functions
+        from rc_analytics.user_code import load_functions
 
         options["functions"] = load_functions(options["functions"], [flags[n] for n in WRITTEN])
     return options
