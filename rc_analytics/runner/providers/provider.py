@@ -1,12 +1,16 @@
 """What every provider shares: a deadline on each call, and no secret in what comes back."""
 
 import asyncio
+import os
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Self, TypeVar
+from contextvars import copy_context
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
 
 import msgspec
 
@@ -16,6 +20,11 @@ from rc_analytics.runner.providers.settings import Settings
 T = TypeVar("T")
 
 _LONGEST_MESSAGE = 500
+
+_Jobs = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
+_idle: list[_Jobs] = []
+"""One for each thread that waits for work."""
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 class Provider(ABC):
@@ -75,12 +84,23 @@ async def in_thread(work: Callable[[], T]) -> T:
     """Run blocking work. Unlike a pool's thread, one that hangs holds up no other call or exit."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        jobs = _idle.pop()
+    except IndexError:
+        threading.Thread(target=_serve, args=[jobs := SimpleQueue()], daemon=True).start()
+    jobs.put((partial(copy_context().run, work), outcome))
     return await asyncio.wrap_future(outcome)
+
+
+def _serve(jobs: _Jobs) -> None:
+    while True:
+        _finish(jobs, *jobs.get())
+
+
+def _finish(jobs: _Jobs, work: Callable[[], T], outcome: Future[T]) -> None:
+    try:
+        tell = partial(outcome.set_result, work())
+    except BaseException as error:
+        tell = partial(outcome.set_exception, error)
+    _idle.append(jobs)  # first, so that the caller's next job finds this thread
+    tell()

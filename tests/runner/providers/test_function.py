@@ -1,10 +1,14 @@
+import asyncio
 import sys
 import threading
+from contextvars import ContextVar
 
 import pytest
 
 from rc_analytics.errors import InputError
 from rc_analytics.runner.providers import CaseError, Reply, RetryableError, Usage, open_provider
+from rc_analytics.runner.providers.function import load_function
+from rc_analytics.runner.providers.provider import in_thread
 from rc_analytics.user_code import load_function
 from tests.runner.servers import KEY
 
@@ -56,6 +60,18 @@ def test_a_function_that_hangs_is_left_behind(ask):
     with pytest.raises(CaseError, match="did not return"):
         ask("python", function=lambda prompt: released.wait(), timeout=0.05)
     released.set()
+
+
+def test_a_thread_serves_many_calls_and_each_sees_its_callers_context():
+    number = ContextVar("number")
+
+    async def call(given):
+        number.set(given)
+        return await in_thread(lambda: (number.get(), threading.current_thread()))
+
+    numbers, threads = zip(*(asyncio.run(call(given)) for given in range(20)), strict=True)
+    assert numbers == tuple(range(20))
+    assert len(set(threads)) < 10
 
 
 def test_an_experiment_alone_cannot_run_code():
