@@ -34,6 +34,7 @@ FEW_VALUES = 50
 """The most values that a column may have, to be looked through unasked."""
 
 _GLANCE_ROWS = 5_000
+_LABEL_WORDS = 7
 _DISCLOSED_FLAW = "incomplete_run"
 """What an excerpt or a cancelled run holds is sound, so it is compared and the gap is told."""
 
@@ -158,10 +159,15 @@ def _few_valued(evidence: Evidence) -> list[str]:
         if name not in ITEMS.schema and not dtype.is_nested()
     ]
     # A glance rules out the columns of free text, which are then never read whole.
-    likely = [
-        n for n, count in _value_counts(items.head(_GLANCE_ROWS), own).items() if count <= most
-    ]
-    return [name for name, count in _value_counts(items, likely).items() if 1 < count <= most]
+    glance = items.select(own).head(_GLANCE_ROWS).collect()
+    likely = [column.name for column in glance if column.n_unique() <= most]
+    few = [name for name, count in _value_counts(items, likely).items() if 1 < count <= most]
+    return [name for name in few if _is_label(glance[name])] or few
+
+
+def _is_label(column: pl.Series) -> bool:
+    """Sentences describe a group that some shorter column names."""
+    return column.dtype != pl.String or bool((column.str.count_matches(" ") < _LABEL_WORDS).all())
 
 
 def _samples(sums: pl.Series | None, *, is_clustered: bool) -> tuple[Sample, Sample]:
