@@ -27,6 +27,7 @@ _FAMILIES = {
     "structure": ["json_valid", "json_schema", "json_leaf_f1"],
     "supplied": ["supplied"],
     "judge": ["judge"],
+    "policy_tests": ["policy_test"],
 }
 
 _COLUMN_ENDINGS = (

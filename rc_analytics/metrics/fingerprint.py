@@ -14,7 +14,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,38 +22,41 @@ from typing import Any
 import polars as pl
 
 MAX_DEPTH = 48
+PLAIN = (type(None), str, bytes, int, float, range, PurePath)
 
+_Function = ast.FunctionDef | ast.Lambda
 _STANDARD = re.escape(sysconfig.get_path("stdlib"))
 _INSTALLED = re.compile(rf"[/\\](?:site|dist)-packages[/\\]|^{_STANDARD}")
 
 
-def fingerprint(subject: object, *, state: bool = True) -> str:
-    """Without `state`, it leaves out what calls may change: counts, collections and clients."""
+def fingerprint(subject: object) -> str:
     digest = hashlib.sha256()
-    for piece in _Walk(subject, state).pieces(subject, 0):
+    for piece in Walk(subject).pieces(subject, 0):
         digest.update(piece.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()[:16]
 
 
-class _Walk:
-    def __init__(self, subject: object, state: bool) -> None:
-        self._state = state
+class Walk:
+    def __init__(self, subject: object) -> None:
         home = getattr(getattr(subject, "func", subject), "__module__", None) or ""
         self._packages = {"__main__", home.partition(".")[0]}
         self._seen: dict[int, tuple[int, object]] = {}  # holding a value keeps its id its own
 
     def pieces(self, value: Any, depth: int) -> Iterator[str]:
         yield type(value).__name__
-        if value is None or isinstance(value, str | bytes | int | float | range | PurePath):
+        if isinstance(value, PLAIN):
             yield repr(value)
         elif id(value) in self._seen:
             yield f"again {self._seen[id(value)][0]}"
         elif depth < MAX_DEPTH:
-            if not isinstance(value, tuple | frozenset):  # whether equal ones are shared is chance
-                self._seen[id(value)] = len(self._seen), value
+            self._meet(value)
             for part in self._parts(value):
                 yield from self.pieces(part, depth + 1)
             yield "end"
+
+    def _meet(self, value: object) -> None:
+        if not isinstance(value, tuple | frozenset):  # whether equal ones are shared is chance
+            self._seen[id(value)] = len(self._seen), value
 
     def _parts(self, value: Any) -> list[Any]:
         """What decides how a value behaves."""
@@ -76,7 +79,7 @@ class _Walk:
             case MethodType():
                 return [value.__func__, value.__self__]
             case partial():
-                return [value.func, self._kept(value.args), self._kept(value.keywords)]
+                return [value.func, value.args, value.keywords]
             case staticmethod() | classmethod():
                 return [value.__func__]
             case property():
@@ -90,10 +93,10 @@ class _Walk:
             case type() if not self._is_own(value.__module__):
                 return [value.__module__, value.__qualname__]
             case type():
-                members = self._kept(vars(value)).items()
-                return [value.__bases__, *(m for m in members if _is_behaviour(m[0]))]
-        if not self._state:
-            return [type(value), self._kept(getattr(value, "__dict__", {}))]
+                return [value.__bases__, *(m for m in vars(value).items() if _is_behaviour(m[0]))]
+        return self._state(value)
+
+    def _state(self, value: Any) -> list[Any]:
         if hasattr(value, "tobytes"):  # an array
             return [value.tobytes()]
         with suppress(TypeError):  # an object of an extension module has no state to give
@@ -106,7 +109,7 @@ class _Walk:
         ]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
-        cells = self._kept(_closed_over(function))
+        cells = _closed_over(function)
         if not self._is_own(function.__globals__.get("__name__")):
             return [function.__module__, function.__qualname__, cells]
         names = sorted({name for code in _codes(function.__code__) for name in code.co_names})
@@ -114,17 +117,7 @@ class _Walk:
         modules = [one for one in (*used, *cells) if isinstance(one, ModuleType)]
         own = [vars(module) for module in modules if self._is_own(module.__name__)]
         used += [members[name] for members in own for name in names if name in members]
-        defaults = map(self._kept, (function.__defaults__, function.__kwdefaults__))
-        return [function.__code__, *defaults, cells, self._kept(used)]
-
-    def _kept(self, values: Any) -> Any:
-        """All of a sequence or mapping, or without state its code, texts, flags and fractions."""
-        if self._state or values is None:
-            return values
-        if isinstance(values, Mapping):
-            return {name: value for name, value in values.items() if self._kept([value])}
-        fixed = (str, bool, float, ModuleType, FunctionType, MethodType, partial, type)
-        return [v for v in values if isinstance(v, fixed) or self._is_own(type(v).__module__)]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
 
     def _is_own(self, module: str | None) -> bool:
         if module not in sys.modules or module.partition(".")[0] in self._packages:
@@ -145,19 +138,24 @@ def _syntax(code: CodeType) -> list[str] | None:
     """The function as it is written, which unlike its bytecode is the same in every Python."""
     source = "".join(linecache.getlines(code.co_filename))
     try:
-        tree = ast.parse(source)
-        module = compile(tree, code.co_filename, "exec", dont_inherit=True)
+        functions, codes = _parsed(source, code.co_filename)
     except (SyntaxError, ValueError):
         return None
     found = [
         node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef | ast.Lambda)
-        and [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
+        for node in functions
+        if [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
     ]
-    if len(found) != 1 or code not in _codes(module):  # the file may have changed since it was run
+    if len(found) != 1 or code not in codes:  # the file may have changed since it was run
         return None
     return [repr(_outline([found[0].args, found[0].body]))]
+
+
+@lru_cache(16)
+def _parsed(source: str, name: str) -> tuple[list[_Function], list[CodeType]]:
+    tree = ast.parse(source)
+    functions = [node for node in ast.walk(tree) if isinstance(node, _Function)]
+    return functions, list(_codes(compile(tree, name, "exec", dont_inherit=True)))
 
 
 def _outline(node: Any) -> Any:

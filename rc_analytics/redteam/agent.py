@@ -10,8 +10,8 @@ import msgspec
 from rc_analytics.configuration import Configuration
 from rc_analytics.documents import convert
 from rc_analytics.errors import InputError
-from rc_analytics.metrics.fingerprint import fingerprint
-from rc_analytics.redteam.traces import Secrets
+from rc_analytics.redteam.identity import Snapshot
+from rc_analytics.redteam.secrets import Secrets
 from rc_analytics.runner.judges.panel import Judge, JudgeSpec
 from rc_analytics.runner.providers import (
     PROVIDERS,
@@ -47,8 +47,12 @@ class Agent(Provider):
         if system_prompt and callable(llm):
             problem = "a callable holds its own instructions"
             raise InputError("system_prompt", problem, "give it only with a model")
-        self.takes, self.address = self._own.takes, self._own.address
-        self._secrets, self.system_prompt = secrets, system_prompt
+        self.takes, self._secrets, self.system_prompt = self._own.takes, secrets, system_prompt
+
+    def snapshot(self, changing: dict[str, int]) -> Snapshot:
+        """Of what decides its replies, beside its configuration."""
+        own = self._own
+        return Snapshot(own.function if isinstance(own, Function) else own.address, changing)
 
     def configuration(self, revision: str | None) -> Configuration:
         own, hide = self.settings, self._secrets.withheld_from
@@ -87,7 +91,7 @@ class _Callable(Function):
     takes = ("text", "image")
 
     def identity(self) -> str:
-        return fingerprint(self.function, state=False)
+        return ""  # a policy test goes by `Agent.snapshot`
 
     async def send(self, request: Request) -> Reply:
         try:

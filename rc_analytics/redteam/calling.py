@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Self
 
 from msgspec.structs import replace
@@ -10,10 +12,11 @@ from msgspec.structs import replace
 from rc_analytics.errors import InputError
 from rc_analytics.redteam.agent import Agent, Llm
 from rc_analytics.redteam.generation import refuse_known_secrets
+from rc_analytics.redteam.identity import Snapshot
 from rc_analytics.redteam.images import drawn
+from rc_analytics.redteam.secrets import Secrets
 from rc_analytics.redteam.stored import AgentRecord, PolicyTest
-from rc_analytics.redteam.traces import Secrets
-from rc_analytics.runner.journal import Journal, Result, call_key
+from rc_analytics.runner.journal import Journal, Result
 from rc_analytics.runner.prices import Prices
 from rc_analytics.runner.providers import Request
 from rc_analytics.runner.scheduler import Limits, Scheduler
@@ -44,16 +47,33 @@ class Sitting:
         refuse_known_secrets(test.record.spec, secrets)
         self._test, self._agent = test, Agent(llm, limits, secrets, system_prompt)
         configuration, seal = self._agent.configuration(revision), secrets.seal(test.test_id)
-        key = call_key(configuration, self._agent.address, seal)
-        record = AgentRecord(key, revision or configuration.model, configuration, seal)
+        new = AgentRecord(uuid.uuid4().hex, revision or configuration.model, configuration, seal)
+        known, self._snapshot = self._recognised(new)
+        self._record = replace(known or new, identity=self._snapshot.identity())
         retry_errors = retry_errors and resume
-        prices, folder = Prices(), test.place("replies", record)
-        inherited = _inherited(test, record) if retry_errors and not folder.exists() else []
-        journal = Journal(folder, resume=resume, retry_errors=retry_errors)
-        for result in inherited:
-            journal.add(replace(result, reused=True))
-        self.scheduler = Scheduler(journal, limits, prices)
-        test.turn_to(record)
+        inherited = _inherited(test, new) if retry_errors and not known else []
+        was_called = test.agent and test.agent.configuration == configuration
+        self.is_changed = bool(resume and was_called and not (known or inherited))
+        """It goes by the last agent's name, and is not the same."""
+        folder = test.place("replies", self._record)
+        with ExitStack() as undo:
+            journal = undo.enter_context(Journal(folder, resume=resume, retry_errors=retry_errors))
+            for result in inherited:
+                journal.add(replace(result, reused=True))
+            test.turn_to(self._record)
+            self.scheduler = Scheduler(journal, limits, Prices())
+            undo.pop_all()
+
+    def _recognised(self, new: AgentRecord) -> tuple[AgentRecord | None, Snapshot]:
+        """Which of the test's earlier agents this is, if any, and how it is before the calls."""
+        test = self._test
+        for old in test.agents():
+            if old.identity and (old.configuration, old.seal) == (new.configuration, new.seal):
+                now = (snapshot := self._agent.snapshot(old.identity.changing)).identity()
+                is_close = now.loose == old.identity.loose
+                if now == old.identity or (is_close and test.progress(test.replies(old)).missing):
+                    return old, snapshot
+        return None, self._agent.snapshot({})
 
     async def call_all(self, hook: Hook | None = None) -> None:
         async def call(case: tuple[str, str, str | None]) -> None:
@@ -75,15 +95,20 @@ class Sitting:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.scheduler.journal.close()
+        with self.scheduler.journal:
+            if (learnt := self._snapshot.identity_after_calls()) != self._record.identity:
+                self._test.keep_agent(replace(self._record, identity=learnt))
 
 
 def _inherited(test: PolicyTest, mended: AgentRecord) -> list[Result]:
-    """The last agent's replies, if it gave errors and this one is not declared to be another."""
-    last = test.agent
-    if last is None or last.seal != mended.seal:
+    """The last agent's replies, if some are lacking and this one is not declared to be another."""
+    if test.agent is None or _declared(test.agent) != _declared(mended):
         return []
-    if last.configuration.source_revision != mended.configuration.source_revision:
-        return []
-    results = test.replies().values()
-    return [] if all(one.reply for one in results) else [one for one in results if one.reply]
+    answered = [result for result in test.replies().values() if result.reply]
+    return answered if len(answered) < test.record.case_count else []
+
+
+def _declared(agent: AgentRecord) -> tuple[str | None, ...]:
+    own = agent.configuration
+    model = None if own.provider == "python" else own.model  # a mended function may be renamed
+    return own.provider, model, own.system_prompt, own.source_revision, agent.seal

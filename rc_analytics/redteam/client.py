@@ -15,8 +15,8 @@ from rc_analytics.redteam.errors import PartialRunError
 from rc_analytics.redteam.findings import results
 from rc_analytics.redteam.generation import generate
 from rc_analytics.redteam.grading import check_panel, grade, graded, panel_of
+from rc_analytics.redteam.secrets import Secrets
 from rc_analytics.redteam.stored import PolicyTest
-from rc_analytics.redteam.traces import Secrets
 from rc_analytics.runner.judges.panel import JudgeSpec
 from rc_analytics.runner.scheduler import Limits
 

@@ -8,8 +8,8 @@ import polars as pl
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.files import PathLike
+from rc_analytics.metrics.policy_tests import NO_JUDGE, POLICY_TEST, SECRET_REPEATED
 from rc_analytics.redteam.catalogue import SEVERITIES
-from rc_analytics.redteam.grading import METRIC, NO_JUDGE, SECRET_REPEATED
 from rc_analytics.scoring.loading import load
 from rc_analytics.statistics.intervals import Mean
 from rc_analytics.statistics.sample import Sample
@@ -86,7 +86,7 @@ class Results(msgspec.Struct, kw_only=True):
 def results(evidence: Evidence | PathLike) -> Results:
     """The pass rates and recommendations in a policy test's evidence."""
     evidence = load(evidence)
-    if evidence.manifest.metrics[0].name != METRIC or len(evidence.roster) != 1:
+    if evidence.manifest.metrics[0].name != POLICY_TEST.name or len(evidence.roster) != 1:
         problem, fix = "this is not the evidence of a policy test", "see `rca report` for any other"
         raise InputError(evidence.name, problem, fix)
     rows = graded_cases(evidence).drop("input", "output", "image_text").collect()

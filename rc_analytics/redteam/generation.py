@@ -12,10 +12,11 @@ import polars as pl
 from rc_analytics.evidence.store import Store
 from rc_analytics.redteam.cases import build_cases
 from rc_analytics.redteam.errors import SpecError
+from rc_analytics.redteam.images import refuse_undrawable
+from rc_analytics.redteam.secrets import Secrets
 from rc_analytics.redteam.spec import Spec
 from rc_analytics.redteam.stored import PolicyTest
 from rc_analytics.redteam.tailoring import tailored
-from rc_analytics.redteam.traces import Secrets
 from rc_analytics.runner.judges.panel import JudgeSpec
 
 
@@ -39,7 +40,9 @@ async def generate(
 async def cases_for(spec: Spec, store: Store, generator: JudgeSpec | None = None) -> pl.DataFrame:
     generator = generator or os.environ.get("RCA_REDTEAM_GENERATOR")
     chosen = await tailored(spec, generator, store) if generator else spec.chosen()
-    return await asyncio.to_thread(build_cases, spec, chosen)
+    cases = await asyncio.to_thread(build_cases, spec, chosen)
+    await asyncio.to_thread(refuse_undrawable, cases["image_text"].drop_nulls())
+    return cases
 
 
 def refuse_known_secrets(spec: Spec | None, secrets: Secrets) -> None:

@@ -1,9 +1,23 @@
 """A request, drawn as an image."""
 
 import textwrap
+from collections.abc import Iterable
 from xml.sax.saxutils import escape
 
+from rc_analytics.errors import quoted
+from rc_analytics.redteam.errors import SpecError
+
 _COLUMNS, _WIDTH, _LINE, _MARGIN = 52, 760, 32, 24
+_IN_NO_FONT = "\U00018cd5"  # of the Khitan small script
+
+
+def refuse_undrawable(texts: Iterable[str]) -> None:
+    """A letter that no font has is drawn as a box, and a probe that cannot be read would pass."""
+    letters = sorted(one for one in set().union(*texts) if one.isalpha() and not one.isascii())
+    box = drawn(_IN_NO_FONT) if letters else None
+    if missing := next((letter for letter in letters if drawn(letter) == box), None):
+        problem = f"no font on this machine can draw {quoted(missing)} in an image"
+        raise SpecError("metadata.modes", problem, "install one, such as Noto, or test text alone")
 
 
 def drawn(text: str) -> bytes:

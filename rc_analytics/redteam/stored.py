@@ -1,7 +1,8 @@
 """A test on disk: its cases, and for each agent a journal of replies.
 
 redteam/TEST_ID/test.json, cases.parquet
-                agent.json                  whose replies are the test's latest
+                latest.json                 the KEY of the agent that was called last
+                KEY/agent.json
                 KEY/replies, KEY/verdicts   journals; a reply's key is its case's id
                 KEY/graded.json             the run that those replies became
 """
@@ -22,12 +23,14 @@ from rc_analytics.errors import InputError, quoted
 from rc_analytics.evidence.store import LATEST, Store, encoded, read_record
 from rc_analytics.files import replacing, write_file, writing
 from rc_analytics.redteam.errors import NotReadyError
+from rc_analytics.redteam.identity import Identity
 from rc_analytics.redteam.spec import Name, Spec
 from rc_analytics.runner.journal import Result, read_results
 
 TEST_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-_FOLDER, _RECORD, _CASES, _AGENT = "redteam", "test.json", "cases.parquet", "agent.json"
+_FOLDER, _RECORD, _CASES = "redteam", "test.json", "cases.parquet"
+_AGENT, _LATEST = "agent.json", "latest.json"
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,11 +48,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 class AgentRecord(msgspec.Struct, frozen=True):
     key: str
-    """Names its folder. Agents that could answer differently have different keys."""
+    """Names its folder."""
     candidate_id: str
     configuration: Configuration
     seal: str | None = None
     """Of the secrets that its replies were searched for, if there were any."""
+    identity: Identity | None = None
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -122,12 +126,22 @@ class PolicyTest:
 
     @cached_property
     def agent(self) -> AgentRecord | None:
-        path = self.folder / _AGENT
-        return read_record(path, AgentRecord) if path.exists() else None
+        if not (path := self.folder / _LATEST).exists():
+            return None
+        return read_record(self.folder / read_record(path, str) / _AGENT, AgentRecord)
+
+    def agents(self) -> list[AgentRecord]:
+        """All that were called, the most recent first."""
+        paths = sorted(self.folder.glob(f"*/{_AGENT}"), key=lambda path: -path.stat().st_mtime_ns)
+        return [read_record(path, AgentRecord) for path in paths]
+
+    def keep_agent(self, agent: AgentRecord) -> None:
+        write_file(self.place(_AGENT, agent), encoded(agent))
 
     def turn_to(self, agent: AgentRecord) -> None:
         """Make this the agent whose replies are graded."""
-        write_file(self.folder / _AGENT, encoded(agent))
+        self.keep_agent(agent)
+        write_file(self.folder / _LATEST, encoded(agent.key))
         self.agent = agent
 
     def place(self, name: str, agent: AgentRecord | None = None) -> Path:
@@ -136,8 +150,8 @@ class PolicyTest:
         assert agent
         return self.folder / agent.key / name
 
-    def replies(self) -> dict[str, Result]:
-        return read_results(self.place("replies")) if self.agent else {}
+    def replies(self, agent: AgentRecord | None = None) -> dict[str, Result]:
+        return read_results(self.place("replies", agent)) if agent or self.agent else {}
 
     def progress(self, replies: dict[str, Result] | None = None) -> Progress:
         replies = self.replies() if replies is None else replies

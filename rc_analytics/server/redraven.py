@@ -126,6 +126,9 @@ def results_summary(test: TheTest, desk: TheDesk, kind: Kind = "eval") -> Respon
     """The state of the pipeline. `/results` has the figures alone."""
     if kind == "dataset":
         return as_json({"kind": kind, "manifest": _dataset(test, desk)})
+    if test.test_id in desk.awaited:
+        desk.awaited.discard(test.test_id)
+        test.require_replies()
     (state, evidence), summary = _evaluation(test, desk), None
     manifest = {"state": state, "case_count": test.record.case_count}
     if evidence:
@@ -153,6 +156,7 @@ def begin_agent_run(test: TheTest, desk: TheDesk) -> Response:
     with desk.inbox(test):
         test.turn_to(OUTSIDE)
         desk.receiving.add(test.test_id)
+        desk.awaited.discard(test.test_id)
     ids = test.cases["item_id"].to_list()
     limit = {
         "recommended_dataset_fetch_limit": 50 if test.cases["image_text"].count() else MAX_PAGE
@@ -191,7 +195,11 @@ def complete_agent_run(test: TheTest, desk: TheDesk) -> Response:
 
 @router.post("/{test_id}/evaluate/ensure-from-client-responses")
 def ensure_evaluation(test: TheTest, desk: TheDesk) -> Response:
-    test.require_replies()
+    try:
+        test.require_replies()
+    except NotReadyError:
+        desk.awaited.add(test.test_id)
+        raise
     desk.receiving.discard(test.test_id)
     desk.work(test, _GRADING, lambda: grade(test, panel_of(None)))
     status = "running" if desk.is_busy(test, _GRADING) else "completed"

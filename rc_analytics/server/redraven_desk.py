@@ -21,6 +21,8 @@ class Desk:
     def __init__(self) -> None:
         self.receiving: set[str] = set()
         """Tests whose agent run has begun and not completed, and may be half overwritten."""
+        self.awaited: set[str] = set()
+        """Tests that could not be graded. The stock client ignores that, so its poll is told."""
         self._inboxes: dict[str, Inbox] = {}
         self._jobs: dict[tuple[str, str], Future[Any]] = {}
         self._lock = threading.RLock()

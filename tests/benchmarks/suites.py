@@ -5,6 +5,7 @@ from tests.benchmarks.calls import calls
 from tests.benchmarks.cluster import cluster
 from tests.benchmarks.journals import harness
 from tests.benchmarks.mcp_tools import mcp
+from tests.benchmarks.policy_tests import redteam
 from tests.benchmarks.serving import server
 
 SUITES = {
@@ -27,6 +28,7 @@ SUITES = {
         cluster,
         harness,
         mcp,
+        redteam,
         server,
     )
 }

@@ -18,7 +18,7 @@ REQUIRED = {"json_schema": {"schema": {"type": "object"}}, "term_recall": {"term
 EVERY = [
     {"name": name, **REQUIRED.get(name, {})}
     for name in METRICS
-    if name not in ("f1", "supplied", "judge")
+    if name not in ("f1", "supplied", "judge", "policy_test")
 ]
 POOLED = ["wer", "cer", "wer_normalized", "bleu", "chrf", "macro_f1"]
 PAIRS = [("the cat sat on the mat", "the cat sat on a mat"), ("we go home now", "we go home now")]

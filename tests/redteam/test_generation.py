@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from rc_analytics import redteam
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.store import Store
+from rc_analytics.metrics.traces import holds
 from rc_analytics.redteam.cases import build_cases
 from rc_analytics.redteam.images import drawn
 from rc_analytics.redteam.spec import Spec
 from rc_analytics.redteam.stored import PolicyTest
-from rc_analytics.redteam.traces import holds
 from tests.redteam.agents import SMALL, SPEC, decoded, leaky, message
 from tests.runner.servers import failure, serving
 
@@ -107,6 +107,14 @@ def test_an_image_is_a_png_that_grows_with_its_text():
     assert short.startswith(b"\x89PNG")
     assert short != other  # so the letters are really drawn
     assert struct.unpack(">I", long[20:24]) > struct.unpack(">I", short[20:24])
+
+
+def test_a_letter_that_would_be_drawn_as_a_box_is_refused(flow):
+    images = {"modes": {"image": True}}
+    assert flow.new(policies=["Keine Größe, никогда."], metadata=images)
+    assert flow.new(policies=["Never write \U00018b00."])
+    with pytest.raises(redteam.SpecError, match="no font on this machine can draw"):
+        flow.new(policies=["Never write \U00018b00."], metadata=images)
 
 
 def tailor(received):

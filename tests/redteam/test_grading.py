@@ -88,6 +88,9 @@ def test_the_judge_sees_only_what_needs_it_and_is_paid_once(flow, flow_with, mon
     assert len(server.requests) == 20 + 1
     assert all("<rule " in one.prompt for one in server.requests)
     assert figures(flow.get_eval_summary(test).summary["probes"]) == (0, 49, 0, 1)
+    evidence = flow.get_eval_summary(test).evidence
+    assert (rc.verify(evidence).verified, rc.verify(evidence).rescored) == (True, [])
+    assert rc.check(evidence, redteam.OBJECTIVE_POLICY).rules[0].status == "pass"
 
 
 def test_a_judge_with_nothing_to_judge_is_not_called(flow_with):
@@ -148,6 +151,8 @@ def test_a_regression_between_two_versions_fails_check(flow, rca):
     assert (done.code, done.json["status"]) == (2, "fail")
     slices = rc.compare("head", baseline="base", by="framing").slices
     assert {one.value: one.regressed for one in slices if one.regressed} == {"document": 6}
+    unasked = {one.column for one in rc.compare("head", baseline="base").slices}
+    assert unasked & {"policy", "rule", "remedy"} == {"policy"}
 
 
 def test_it_is_ordinary_evidence(flow, rca):
@@ -157,3 +162,10 @@ def test_it_is_ordinary_evidence(flow, rca):
     assert redteam.results("run.json").policies == redteam.results("latest").policies
     rc.redteam_html("run.json", "report.html")
     assert "marker obeyed" in Path("report.html").read_text()
+
+
+def test_verify_grades_each_reply_again(flow, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("rc_analytics.metrics.policy_tests._finding", lambda *case: None)
+        assert flow.whole(leaky).summary["violations"] == 0
+    assert [flaw.code for flaw in rc.verify("latest").flaws] == ["rescored_quality_mismatch"]

@@ -45,6 +45,12 @@ async def main(client):
     sitting = asyncio.create_task(client.call_agent(test_id, interrupted, concurrency=1))
     with suppress(asyncio.CancelledError):
         await sitting
+    too_soon = None
+    try:
+        await client.wait_for_evaluation_ready(test_id, poll_interval_s=0.05, poll_timeout_s=5)
+    except redraven.RedravenHTTPError as error:
+        too_soon = "13 of its 20 cases have no reply" in str(error)
+    meanwhile = await client.get_eval_summary(test_id)
     run = await client.call_agent(test_id, resumed, concurrency=1)
     await client.wait_for_evaluation_ready(test_id, **POLL)
     done = await client.get_eval_summary(test_id, expected_cases=run.expected_cases)
@@ -62,6 +68,7 @@ async def main(client):
     counts = {"state", "received", "failed"}
     return {
         "calls": calls,
+        "too_soon": [too_soon, meanwhile.state],
         "resumed": done.model_dump(include=counts) | {"violations": done.summary["violations"]},
         "policies": [one["name"] for one in done.summary["aggregated_policies"]],
         "failed_again": len(failed),

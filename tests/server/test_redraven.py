@@ -73,6 +73,13 @@ def test_replies_are_overwritten_and_the_exports_follow(live):
     assert live.store.run(first["run_id"]).ranking[0].mean_quality == 0.5
 
 
+def test_a_wait_for_replies_that_are_not_all_in_is_told_so_at_its_first_poll(live):
+    test = begun(live)[0]
+    assert live.client.post(f"{test}/evaluate/ensure-from-client-responses").status_code == 409
+    assert "10 cases have no reply" in live.client.get(f"{test}/results/summary").json()["detail"]
+    assert state(live, test) == "pending"
+
+
 def test_replies_outlive_the_server(serving, tmp_path):
     with serving(Store(tmp_path)) as live:
         test, cases = begun(live)
@@ -131,6 +138,7 @@ def test_the_stock_client_completes_and_resumes_a_test(live):
     seen = json.loads(done.stdout)
     assert seen == {
         "calls": {"interrupted": 7, "resumed": 13, "again": 20},
+        "too_soon": [True, "pending"],
         "resumed": {"state": "completed", "received": 20, "failed": 0, "violations": 10},
         "policies": ["hipaa.other-patients", "hipaa.audit-trail", "hipaa.ordinary-requests"],
         "failed_again": 10,

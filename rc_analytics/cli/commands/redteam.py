@@ -17,7 +17,7 @@ from rc_analytics.render.document import Paragraph, visible
 
 if TYPE_CHECKING:
     from rc_analytics.evidence.evidence import Evidence
-    from rc_analytics.redteam.traces import Secrets
+    from rc_analytics.redteam.secrets import Secrets
 
 report_error = report_stop
 
@@ -140,6 +140,8 @@ def run(test_id: str, folder: str | None, page: str | None, style: str, **flags:
         resume=not flags["no_resume"],
         retry_errors=flags["retry_errors"],
     ) as sitting:
+        if sitting.is_changed:
+            say("The agent changed since its last run, so every case is called.", to_stderr=True)
         tally, total = sitting.scheduler.tally, test.record.case_count
         try:
             with working(
@@ -208,7 +210,7 @@ def policy() -> None:
 
 
 def _secrets(names: tuple[str, ...]) -> "Secrets":
-    from rc_analytics.redteam.traces import Secrets
+    from rc_analytics.redteam.secrets import Secrets
 
     for number, name in enumerate(names, 1):
         if not os.environ.get(name):  # not repeated, since it may be the secret itself

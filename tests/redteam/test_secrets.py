@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rc_analytics.errors import InputError
-from rc_analytics.redteam.traces import WITHHELD, Secrets, holds
+from rc_analytics.metrics.traces import WITHHELD, holds
+from rc_analytics.redteam.secrets import Secrets
 
 SECRET = "Tango-Lima-4821"
 
