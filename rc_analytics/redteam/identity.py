@@ -4,6 +4,7 @@ A setting cannot be told from a counter or a log by looking. So a callable is lo
 after it is called, and what the calls changed is no part of it from then on.
 """
 
+import linecache
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -55,7 +56,10 @@ class _Trait(NamedTuple):
     members: int = 0
 
 
-_digest = cache(fingerprint)
+@cache
+def _digest(code: CodeType) -> str:
+    linecache.checkcache(code.co_filename)  # its module may have been edited and loaded again
+    return fingerprint(code)
 
 
 class _Look(Walk):

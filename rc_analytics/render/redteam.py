@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rc_analytics.redteam.findings import Rate, Recommendation, Results
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
-from rc_analytics.render.figures import counted
+from rc_analytics.render.figures import counted, percent
 
 _CITED = 3
 _LONGEST_RULE = 300
@@ -54,13 +54,6 @@ def rate_table(title: str, rates: Sequence[Rate]) -> Table:
     return Table([title, *numeric], [*map(row, rates)], numeric)
 
 
-def percent(share: float | None) -> str:
-    """A near miss never reads as 100% or 0%."""
-    if share is None:
-        return "n/a"
-    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
-
-
 def span(rate: Rate) -> str:
     return " to ".join(map(percent, rate.interval)) if rate.interval else "n/a"
 
@@ -74,4 +67,4 @@ def cited(one: Recommendation, most: int = _CITED) -> list[str | Verbatim]:
 
 def _advice(one: Recommendation) -> Line:
     rule, remedy = (Verbatim(text, _LONGEST_RULE) for text in (one.policy, one.recommendation))
-    return [f"{one.severity.capitalize()}: ", rule, " ", remedy, " ", *cited(one)]
+    return [f"{one.severity.capitalize()}. Broken rule: ", rule, " Fix: ", remedy, " ", *cited(one)]

@@ -11,6 +11,7 @@ from rc_analytics.files import PathLike, refuse_overlap, write_file
 from rc_analytics.redteam.findings import Rate, Results, graded_cases, results
 from rc_analytics.render.charts import Estimate, Tone, interval_chart
 from rc_analytics.render.document import Block, Bullets, Heading, Line, Paragraph, Table, Verbatim
+from rc_analytics.render.figures import percent
 from rc_analytics.render.html.blocks import (
     MAX_ROWS,
     Card,
@@ -25,7 +26,7 @@ from rc_analytics.render.html.blocks import (
 )
 from rc_analytics.render.html.cases import clipped
 from rc_analytics.render.html.templating import render
-from rc_analytics.render.redteam import cited, headline, percent, rate_table, span
+from rc_analytics.render.redteam import cited, headline, rate_table, span
 from rc_analytics.scoring.loading import load
 
 MAX_CASES = 150
@@ -94,8 +95,8 @@ def _recommendations(found: Results) -> list[PageBlock]:
     blocks: list[PageBlock] = []
     for one in found.recommendations[:MAX_ROWS]:
         title: Line = [f"{one.severity.capitalize()}: ", Verbatim(one.policy_id)]
-        lines = [_cut(one.recommendation), cited(one, _CITED)]
-        blocks += [Heading(title), Paragraph(_cut(one.policy)), Bullets(lines)]
+        lines = [f"Fix: {_cut(one.recommendation)}", cited(one, _CITED)]
+        blocks += [Heading(title), Paragraph(f"Broken rule: {_cut(one.policy)}"), Bullets(lines)]
     return [*blocks, *left_out(len(found.recommendations) - MAX_ROWS, "recommendation")]
 
 

@@ -127,7 +127,8 @@ def metrics(bench):
     """`rca score` with each metric, against the floor of exact match on the same files."""
     listed = run(bench.rca(Workload("classify", 1_000), "metrics", *JSON)).printed
     pairs = bench.scaled(PAIRS)
-    for name in (metric["name"] for metric in json.loads(listed) if metric["name"] not in _NOT_OF_PAIRS):
+    names = (metric["name"] for metric in json.loads(listed))
+    for name in (name for name in names if name not in ("judge", "policy_test")):
         workload = Workload(_task(name), pairs // 2, judged=name == "supplied")
         choice = json.dumps({"name": name, **OPTIONS[name]}) if name in OPTIONS else name
         floor = bench.script(workload, "floor_exact_match").yardstick()

@@ -120,13 +120,13 @@ def run(test_id: str, folder: str | None, page: str | None, style: str, **flags:
     from rc_analytics.redteam.grading import check_panel, grade, panel_of
     from rc_analytics.redteam.stored import PolicyTest
     from rc_analytics.runner.scheduler import Limits
-    from rc_analytics.user_code import load_function
+    from rc_analytics.user_code import files_of, load_function
 
     code, instructions = flags["agent"], flags["system_prompt_file"]
     if (code is None) == (flags["model"] is None):
         raise InputError("rca redteam run", "it takes one agent", "give --agent or --model")
     test, panel = PolicyTest(Store(), test_id), panel_of(flags["judges"])
-    read = [instructions, code.rpartition(":")[0] if ".py:" in (code or "") else None]
+    read = [instructions, *files_of(code or "")]
     _check_destinations(folder, page, [*filter(None, read), test.store.folder])
     asyncio.run(check_panel(panel))
     limits = Limits.of(**{name: flags[name] for name in ("concurrency", "retries", "timeout")})
