@@ -22,7 +22,7 @@ demo: $(VENV)/.installed
 	$(CHECK) --candidate-id v4; test $$? -eq 2
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 # Real models on this machine. docs/providers.md lists what they need.
 test-live: $(VENV)/.installed-dev

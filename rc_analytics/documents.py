@@ -200,6 +200,11 @@ def convert(
         raise InputError(f"{place}, {field}" if field else place, problem, fix, code) from None
 
 
+def text_or_json(value: object) -> str | None:
+    """Text as it is, and any other value but None as JSON, with keys in the order given."""
+    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
 def _slip(error: json.JSONDecodeError) -> str | None:
     if error.msg.startswith("Invalid control"):
         return "close the quotes, and inside them write a line break as \\n and a tab as \\t"

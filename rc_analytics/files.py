@@ -22,8 +22,9 @@ _ABANDONED_SECONDS = 7 * 24 * 3600
 def local_path(path: PathLike) -> Path:
     if re.match(r"[A-Za-z][\w+.-]+://", os.fspath(path)):
         # The address is not repeated, since it may hold a credential.
-        fix = "download the file and give its path"
-        raise InputError("path", "this is a URL, and only files are read", fix, "invalid_{}_path")
+        problem = "this is a URL, where only a path on disk will do"
+        fix = "give a path, and download or upload the file yourself"
+        raise InputError("path", problem, fix, "invalid_{}_path")
     return Path(path).expanduser()
 
 

@@ -33,7 +33,7 @@ def write_evidence_json(evidence: Evidence, path: PathLike) -> None:
             **msgspec.to_builtins(standing),
             "model": _configuration(evidence, standing.candidate_id)["model"],
             "error_rate": standing.n_errors / standing.n_items,
-            "items": json_rows(results[standing.candidate_id]),
+            "items": rows_as_json(results[standing.candidate_id]),
         }
         for standing in evidence.ranking
     ]
@@ -198,14 +198,14 @@ def _supplement(evidence: Evidence, *, own_columns: bool) -> dict[str, Any]:
         "candidate_order": list(evidence.roster),
     }
     if own_items.width > 1:
-        supplement["items"] = json_rows(own_items)
+        supplement["items"] = rows_as_json(own_items)
     # Only the receipts know why a score is missing, where the metric cannot be run again.
     if not is_plain or receipts["quality_reason"].count() > receipts["error"].count():
-        supplement["receipts"] = json_rows(receipts)
+        supplement["receipts"] = rows_as_json(receipts)
     as_read = msgspec.json.decode(msgspec.json.encode(supplement))
     return supplement | {"digest": json_digest(as_read)}
 
 
-def json_rows(rows: pl.DataFrame) -> msgspec.Raw:
+def rows_as_json(rows: pl.DataFrame) -> msgspec.Raw:
     textual = rows.with_columns(pl.selectors.binary().bin.encode("base64"))
     return msgspec.Raw(textual.write_json())

@@ -1,17 +1,15 @@
-"""Parquet files, and frames from polars, pandas, Arrow and DuckDB."""
+"""Frames from polars, pandas, Arrow and DuckDB."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from rc_analytics.errors import InputError, first_line
-from rc_analytics.files import reading
 from rc_analytics.formats.source import Source
 
-_BATCH_ROWS = 50_000
+BATCH_ROWS = 50_000
 
 
 def is_frame(value: object) -> bool:
@@ -20,37 +18,34 @@ def is_frame(value: object) -> bool:
 
 def frame_source(frame: Any, name: str, *, exact_ids: bool = False) -> Source:
     def batches() -> Iterator[pl.DataFrame]:
-        with _converting(name, "give each column one name and one type"):
+        with converting(name, "give each column one name and one type"):
             yield from _batches(frame)
 
     return Source(name, batches, lambda row: f"{name}, row {row + 1}", exact_ids=exact_ids)
 
 
-def parquet_source(path: Path) -> Source:
-    def batches() -> Iterator[pl.DataFrame]:
-        with reading(path), _converting(path, "check that it is a whole Parquet file"):
-            yield from _batches(pl.scan_parquet(path, glob=False, hive_partitioning=False))
-
-    return Source(str(path), batches, lambda row: f"{path}, row {row + 1}", path)
-
-
 def _batches(frame: Any) -> Iterator[pl.DataFrame]:
     if isinstance(frame, pl.DataFrame):
-        yield from frame.iter_slices(_BATCH_ROWS)
+        yield from frame.iter_slices(BATCH_ROWS)
     elif isinstance(frame, pl.LazyFrame):
-        yield from frame.collect_batches(chunk_size=_BATCH_ROWS)
+        yield from frame.collect_batches(chunk_size=BATCH_ROWS)
     else:
         import pyarrow as pa
 
         if hasattr(frame, "reset_index"):  # a pandas index is data only where it has a name
             frame = frame.reset_index(drop=not any(frame.index.names))
         for batch in pa.RecordBatchReader.from_stream(frame):
-            yield from pl.DataFrame(batch).iter_slices(_BATCH_ROWS)
+            yield from pl.DataFrame(batch).iter_slices(BATCH_ROWS)
 
 
 @contextmanager
-def _converting(place: object, fix: str) -> Iterator[None]:
+def converting(place: object, fix: str) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, ValueError, TypeError) as error:
+    except (
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        ValueError,
+        TypeError,
+    ) as error:
         raise InputError(place, f"cannot be read as a table ({first_line(error)})", fix) from error

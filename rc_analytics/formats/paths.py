@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rc_analytics.documents import parse_json
+from rc_analytics.documents import parse_json, text_or_json
 from rc_analytics.dtypes import as_text
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.tables import spelling
@@ -49,7 +49,8 @@ def values_at(rows: pl.DataFrame, path: str, place: str) -> pl.Series | None:
     members = [_member(_parsed(text), rest) for text in as_text(column).to_list()]
     if all(member is _ABSENT for member in members):
         return None
-    return pl.Series(column.name, list(map(_text, members)), pl.String)
+    texts = [None if member is _ABSENT else text_or_json(member) for member in members]
+    return pl.Series(column.name, texts, pl.String)
 
 
 def known_paths(rows: pl.DataFrame, wanted: str) -> list[str]:
@@ -93,12 +94,6 @@ def _member(value: Any, path: str) -> Any:
         else:
             return _ABSENT
     return value
-
-
-def _text(member: Any) -> str | None:
-    if member is _ABSENT or member is None:
-        return None
-    return member if isinstance(member, str) else msgspec.json.encode(member).decode()
 
 
 def _leaves(value: Any, path: str) -> Iterator[str]:

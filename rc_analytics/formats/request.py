@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Required, TypedDict
+from typing import Annotated, Any, Required, TypedDict, cast
 
 import msgspec
 import polars as pl
@@ -22,8 +22,9 @@ from rc_analytics.documents import (
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Candidate
 from rc_analytics.evidence.manifest import Fraction, Objective, Settings
-from rc_analytics.files import PathLike, local_path
+from rc_analytics.files import PathLike
 from rc_analytics.formats.source import Source
+from rc_analytics.s3 import place_of
 
 _BATCH_ROWS = 20_000
 _NOT_EMPTY = msgspec.Meta(min_length=1)
@@ -81,7 +82,8 @@ class Submission:
 
     @property
     def paths(self) -> list[Path]:
-        return [source.path for source in (*self.items, *self.outputs) if source.path]
+        """The files on disk, which no result may be written over."""
+        return [one.path for one in (*self.items, *self.outputs) if isinstance(one.path, Path)]
 
 
 class _CandidateOutline(TypedDict, total=False):
@@ -109,7 +111,7 @@ def read_request(given: PathLike | Mapping[str, Any]) -> Submission:
         path, name, document = None, "request", given
         refuse_excess(document, name)
     else:
-        path = local_path(given)
+        path = cast(Path, place_of(given))
         name, (document, tables) = str(path), _read(path)
     fix = "correct that field; a request has " + ", ".join(Request.__struct_fields__)
     request = convert(document, Request, name, fix=fix, code="invalid_input")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 from rc_analytics.errors import InputError, quoted
 from rc_analytics.files import reading
 from rc_analytics.formats.delimited import delimited_source
-from rc_analytics.formats.frames import frame_source, is_frame, parquet_source
+from rc_analytics.formats.frames import frame_source, is_frame
 from rc_analytics.formats.json_rows import json_source
 from rc_analytics.formats.source import FileBatches, Source
 from rc_analytics.s3 import S3Path, place_of
@@ -36,11 +36,9 @@ def _excel_source(path: Path, table: Table, how: Reading) -> Source:
 
 
 def _parquet_source(path: Path, _table: Table, _how: Reading) -> Source:
-    if isinstance(path, Path):
-        return parquet_source(path)
-    from rc_analytics.formats.spans import row_group_source
+    from rc_analytics.formats.parquet import parquet_source
 
-    return row_group_source(path)
+    return parquet_source(path)
 
 
 READERS: dict[str, Callable[[Path, Table, Reading], Source]] = {

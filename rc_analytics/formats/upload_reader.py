@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import NonBlank, json_digest
-from rc_analytics.documents import convert
+from rc_analytics.documents import convert, text_or_json
 from rc_analytics.engines import settled
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import SourceFile
@@ -241,7 +241,7 @@ def _taken_as_stated(run: StoredRun, listed: list[dict[str, Any]], metric: str) 
     """The run with its scores marked as supplied, so that nothing computes them again."""
     key, extras = ["candidate_id", "item_id"], ["harness_status", "harness_error", "checks"]
     rows = [
-        (candidate["id"], item["item_id"], *(_text(item.get(name)) for name in extras))
+        (candidate["id"], item["item_id"], *(text_or_json(item.get(name)) for name in extras))
         for candidate in listed
         for item in candidate["items"]
     ]
@@ -293,7 +293,3 @@ def _by_pass(
         )
         .drop("passes")
     )
-
-
-def _text(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()

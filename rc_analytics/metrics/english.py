@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from rc_analytics.metrics.processes import in_chunks
+from rc_analytics.metrics.processes import rewritten
 from rc_analytics.metrics.tokens import replaced
 
 _UNUSUAL = r"[^\t\n\r -~¢£€°\u00C0-\u012F\u0131-\u017F\u2010-\u2027]"
@@ -25,7 +25,7 @@ def english(texts: pl.Series) -> pl.Series:
     distinct = texts.unique()
     is_unusual = distinct.str.contains(_UNUSUAL)
     usual, unusual = distinct.filter(~is_unusual), distinct.filter(is_unusual)
-    whole = in_chunks(_each_whole, unusual)
+    whole = rewritten(_each_whole, unusual)
     words = _respelled(_in_figures(_without_symbols(_written_out(usual))))
     return texts.replace(pl.concat([usual, unusual]), pl.concat([words, whole]))
 

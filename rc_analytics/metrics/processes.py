@@ -29,7 +29,7 @@ def chunks(*columns: pl.Series) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
-def in_chunks(work: Callable[[list[str]], list[str]], texts: pl.Series) -> pl.Series:
+def rewritten(work: Callable[[list[str]], list[str]], texts: pl.Series) -> pl.Series:
     """A new text for each, from `work` on a chunk of them at a time."""
     lists = [texts[rows].to_list() for rows in chunks(texts)]
     return pl.Series(chain.from_iterable(_mapped(work, lists)), dtype=pl.String)

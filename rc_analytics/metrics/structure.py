@@ -50,9 +50,7 @@ def json_leaf_f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
     reason = why_ungraded(got, wanted, MALFORMED_OUTPUT)
 
     def grade(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
-        order = (
-            references.hash().arg_sort()
-        )  # so that a reference is parsed once for its candidates
+        order = references.hash().arg_sort()  # so that each reference is parsed once
         expected = map(lru_cache(1)(_parsed), references[order].to_list())
         rows = map(_leaf_counts, map(_parsed, outputs[order].to_list()), expected)
         schema = dict.fromkeys(["shared", "got", "wanted"], pl.Int64)

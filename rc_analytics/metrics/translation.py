@@ -13,7 +13,7 @@ import polars as pl
 
 from rc_analytics.engines import distinct_rows
 from rc_analytics.metrics.metric import Corpus, Metric, batched
-from rc_analytics.metrics.processes import chunks, in_chunks
+from rc_analytics.metrics.processes import chunks, rewritten
 from rc_analytics.metrics.text import trimmed
 from rc_analytics.metrics.tokens import UNSPACED, Words, replaced, spaced
 
@@ -118,7 +118,7 @@ def _tokenized(texts: pl.Series, tokenizers: pl.Series, lowercase: bool) -> pl.S
         if name == "13a":
             texts.scatter(rows, replaced(" " + texts[rows] + " ", _MTEVAL_13A))
         else:
-            texts.scatter(rows, in_chunks(partial(_each_tokenized, name), texts[rows]))
+            texts.scatter(rows, rewritten(partial(_each_tokenized, name), texts[rows]))
     return texts
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rc_analytics.formats.frames import parquet_source
+from rc_analytics.formats.parquet import parquet_source
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.runner.items import DURATION

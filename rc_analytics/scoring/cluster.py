@@ -19,9 +19,9 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.folder import replaceable_parts
 from rc_analytics.evidence.manifest import Manifest, Part, Tables
 from rc_analytics.evidence.parts import numbered_part
+from rc_analytics.formats.cuts import estimated_bytes
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import FileBatches, Source
-from rc_analytics.formats.spans import estimated_bytes
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.s3 import Place, S3Path
 from rc_analytics.scoring.partitions import Partition, joined

@@ -11,6 +11,7 @@ import polars as pl
 from rc_analytics.configuration import texts_digest
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
+from rc_analytics.files import local_path
 from rc_analytics.formats.logs import TOOLS, Tool
 from rc_analytics.formats.logs.log import score_column, short_digest
 from rc_analytics.formats.logs.merging import log_submission
@@ -48,7 +49,7 @@ def import_log(
     if reader is None:
         fix = f"choose one of {', '.join(TOOLS)}"
         raise InputError("tool", f"{quoted(tool)} is not known", fix)
-    named = (path for pattern in several(paths) for path in expand(pattern))
+    named = (path for pattern in several(paths) for path in expand(local_path(pattern)))
     files = list(dict.fromkeys(file for path in named for file in _files(path, reader)))
     if not files:
         raise InputError("paths", "no log is given", "give at least one")

@@ -19,6 +19,7 @@ from rc_analytics.files import PathLike, reading
 from rc_analytics.formats.evidence_reader import StoredRun, aggregate_flaws, read_evidence_json
 from rc_analytics.formats.redcrown_scores import redcrown_aggregate_flaws, redcrown_gives
 from rc_analytics.metrics import is_outdated
+from rc_analytics.metrics.metric import Signature
 from rc_analytics.s3 import Place, S3Path, place_of
 from rc_analytics.scoring.rescoring import differing_scores, rescore, score_stored
 
@@ -108,9 +109,15 @@ def open_folder(place: Place) -> Evidence:
 
 def load_stored(run: StoredRun) -> Evidence:
     """A JSON file's run, scored again, with what it misstates as flaws."""
-    fresh = score_stored(
-        run.items.lazy(), run.receipts.lazy(), run.candidates, run.metrics, run.settings
-    )
+    items, receipts = run.items.lazy(), run.receipts.lazy()
+    try:
+        fresh = score_stored(items, receipts, run.candidates, run.metrics, run.settings)
+    except InputError:
+        if Flaw("supplement_digest_mismatch") not in run.settings.flaws:
+            raise
+        # The block that was edited names the metrics, and held the columns that they read.
+        stated = [Signature(run.metrics[0].name, metric="supplied")]
+        fresh = score_stored(items, receipts, run.candidates, stated, run.settings)
     flaws = tuple(dict.fromkeys([*run.settings.flaws, *_misstatements(run, fresh)]))
     manifest = msgspec.structs.replace(fresh.manifest, flaws=flaws)
     manifest.write(fresh.folder)

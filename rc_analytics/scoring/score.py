@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack, cast
 import msgspec
 
 from rc_analytics.configuration import read_configurations
-from rc_analytics.documents import convert, parse_object, read_bytes
+from rc_analytics.documents import convert
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Objective, Settings
@@ -88,7 +88,7 @@ def score(
         raise InputError("--sheet", "more than two are given", "name the items', then the outputs'")
     readings = Reading(encoding, sheets[0]), Reading(encoding, sheets[-1])
     if outputs is None and not (columns or candidate_id) and _is_request(items):
-        submission = _request(items)
+        submission = read_request(items)
     elif outputs is None or (_is_same_file(items, outputs) and readings[0] == readings[1]):
         from rc_analytics.formats.columns import naming
         from rc_analytics.formats.long import long_submission
@@ -114,12 +114,6 @@ def _is_request(given: object) -> bool:
         return isinstance(given, Mapping)
     name = os.fspath(given).lower().removesuffix(".gz")
     return not name.endswith(tuple(READERS.keys() - {".json", ".txt"}))
-
-
-def _request(given: PathLike | Mapping[str, Any]) -> Submission:
-    if not isinstance(given, Mapping) and isinstance(place := place_of(given), S3Path):
-        given = parse_object(read_bytes(cast(Path, place)), place)
-    return read_request(given)
 
 
 def _is_same_file(items: Tabular, outputs: Tabular) -> bool:
@@ -222,7 +216,7 @@ def score_submission(
     inputs = [configurations] if isinstance(configurations, str | os.PathLike) else []
     destination = None if evidence is None else place_of(evidence)
     written = [None if isinstance(destination, S3Path) else evidence, evidence_json, report_json]
-    refuse_overlap(written, [*(p for p in submission.paths if isinstance(p, Path)), *inputs])
+    refuse_overlap(written, [*submission.paths, *inputs])
     if isinstance(destination, S3Path):
         from rc_analytics.evidence.bucket import refuse_unfit
 

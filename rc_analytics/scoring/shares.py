@@ -14,9 +14,10 @@ from rc_analytics.dtypes import is_mixed, kinds
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
 from rc_analytics.evidence.evidence import Candidate
-from rc_analytics.formats import spans
+from rc_analytics.formats import cuts
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import FileBatches, Source
+from rc_analytics.formats.spans import Span
 from rc_analytics.formats.spool import spooled
 from rc_analytics.metrics.metric import Scorer
 from rc_analytics.scoring.partitions import Piece, merged, split
@@ -119,8 +120,8 @@ class ReadTable:
     def _read_apart(self, sources: Sequence[Source]) -> list[list[Share]]:
         """Each source's shares. Frames, which only this process has, are read here."""
         files = {n: file for n, source in enumerate(sources) if (file := _file(source))}
-        cuts = in_parallel(partial(spans.cut, size=self._plan.share_bytes), files.values())
-        jobs = [(n, span) for n, own in zip(files, cuts, strict=True) for span in own]
+        spans = in_parallel(partial(cuts.cut, size=self._plan.share_bytes), files.values())
+        jobs = [(n, span) for n, own in zip(files, spans, strict=True) for span in own]
         results = self._workers.run(self._step(_opener(files[n], span)) for n, span in jobs)
         read: list[list[Share | Fault]] = [[] for _ in sources]
         for (number, _), result in zip(jobs, results, strict=True):
@@ -135,7 +136,7 @@ class ReadTable:
     def _read_together(self, sources: Sequence[Source]) -> Share:
         files = [file for source in sources if (file := _file(source))]
         if len(files) == len(sources):
-            step = self._step(*(_opener(file, spans.whole(file)) for file in files))
+            step = self._step(*(_opener(file, cuts.whole(file)) for file in files))
             [share] = self._workers.run([step])
         else:
             share = self._workers.here(self._step(*(partial(replace, one) for one in sources)))
@@ -210,7 +211,7 @@ def _file(source: Source) -> FileBatches | None:
     return source.batches if isinstance(source.batches, FileBatches) else None
 
 
-def _opener(file: FileBatches, span: spans.Span) -> Opener:
+def _opener(file: FileBatches, span: Span) -> Opener:
     return partial(file.reopen, cast(Path, span))
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from rc_analytics.analysis.receipts import receipts_page
 from rc_analytics.documents import convert, parse_object
-from rc_analytics.formats.evidence_writer import json_rows
+from rc_analytics.formats.evidence_writer import rows_as_json
 from rc_analytics.server.access import Caller, LinkedRun, StoredRun, TheStore, base_url
 from rc_analytics.server.receiving import receive_upload
 from rc_analytics.sharing.grants import Links, Tokens, link_address
@@ -72,7 +72,7 @@ def get_receipts(
 ) -> Response:
     filters = {"only": only, "failure_kind": kind, "search": search}
     page = receipts_page(store.evidence(run), candidate_id, limit, offset, **filters)
-    return as_json({"receipts": json_rows(page.rows), "total": page.total})
+    return as_json({"receipts": rows_as_json(page.rows), "total": page.total})
 
 
 async def _link_request(request: Request) -> LinkRequest:

@@ -6,6 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rc_analytics as rc
+from rc_analytics.metrics import METRICS
 from tests.runs import (
     SUPPLIED,
     TIMEOUT,
@@ -200,3 +201,14 @@ def test_a_file_of_another_shape_is_an_error(edit, code):
     with pytest.raises(rc.InputError) as raised:
         rc.check(edited("run.json", edit), NO_DROP)
     assert raised.value.code == code
+
+
+def test_an_edited_block_is_the_flaw_even_where_it_held_a_metrics_column(monkeypatch):
+    monkeypatch.setattr(METRICS, "data", dict(METRICS.data))
+    rc.register_metric(rc.Metric("planted", lambda output, secret: output != secret))
+    items = pl.DataFrame({"item_id": ["a"], "secret": "x"})
+    outputs = pl.DataFrame({"candidate_id": "m", "item_id": ["a"], "output": "y"})
+    rc.score(items, outputs, metric="planted", evidence_json="run.json", name="March")
+    assert rc.verify("run.json").verified
+    Path("run.json").write_text(Path("run.json").read_text().replace("March", "April"))
+    assert [flaw.code for flaw in rc.verify("run.json").flaws] == ["supplement_digest_mismatch"]

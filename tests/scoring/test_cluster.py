@@ -24,7 +24,7 @@ import rc_analytics as rc
 from rc_analytics import s3
 from rc_analytics.errors import RcaError
 from rc_analytics.evidence import bucket as buckets
-from rc_analytics.formats import spans
+from rc_analytics.formats import cuts
 from rc_analytics.formats.tabular import open_table
 from rc_analytics.scoring import cluster, workers
 from rc_analytics.tables import ITEMS
@@ -212,7 +212,7 @@ def test_the_spans_of_a_csv_file_hold_its_rows_once_each(seed):
     words = ["a", ",", '"', "\n", "\r\n", "é", " "]
     rows = [{"id": f"{n}", "input": "".join(draw.choices(words, k=9))} for n in range(300)]
     [source] = open_table(write("items.csv", "\ufeff" + as_csv(rows)), ITEMS)
-    cut = spans.cut(source.batches, 1_000)
+    cut = cuts.cut(source.batches, 1_000)
     read = [batch for span in cut for batch in source.batches.reopen(span).batches()]
     assert len(cut) > 4
     assert pl.concat(read).to_dicts() == rows
@@ -224,7 +224,7 @@ def test_a_cell_that_looks_like_rows_is_never_cut(pool):
         "i.csv", as_csv([{"id": "a", "reference": inner + "fake,"}, {"id": "b", "reference": "y"}])
     )
     write("o.csv", "candidate_id,item_id,output\nm,b,y\n")
-    assert len(spans.cut(open_table("i.csv", ITEMS)[0].batches, 3_000)) > 1  # the guess is wrong
+    assert len(cuts.cut(open_table("i.csv", ITEMS)[0].batches, 3_000)) > 1  # the guess is wrong
     assert_same(rc.score("i.csv", "o.csv", executor=pool), rc.score("i.csv", "o.csv"))
 
 
@@ -484,6 +484,18 @@ def test_a_fault_in_s3_is_named(outputs, evidence, words, bucket):
         rc.score(items, outputs.format(bucket), evidence=evidence and evidence.format(bucket))
     assert words in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_log_in_s3_is_refused(bucket):
+    with pytest.raises(rc.InputError, match="only a path on disk"):
+        rc.import_log("promptfoo", f"{bucket}/results.json")
+
+
+def test_a_request_in_s3_is_named_in_its_faults_and_never_written_over(bucket):
+    [given] = upload(bucket, write("request.json", {"items": []}))
+    assert refusal(given).place == f"{given}, items"
+    upload(bucket, write("request.json", request("x", {"a": "x"})))
+    assert "which is an input" in refusal(given, evidence=bucket).problem
 
 
 def test_evidence_in_s3_is_replaced_only_by_a_whole_run(bucket, pool, monkeypatch):

@@ -15,7 +15,7 @@ from rc_analytics.documents import decode, read_bytes
 from rc_analytics.errors import InputError, first_line
 from rc_analytics.evidence.store import Store
 from rc_analytics.files import PathLike, local_path, reading, replacing
-from rc_analytics.formats.frames import parquet_source
+from rc_analytics.formats.parquet import parquet_source
 from rc_analytics.runner.authoring.stock import (
     Draft,
     Selection,
