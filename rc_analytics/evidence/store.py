@@ -299,11 +299,14 @@ def record_of(evidence: Evidence) -> RunRecord:
     )
 
 
+def is_scripted(evidence: Evidence) -> bool:
+    configurations = filter(None, (one.configuration for one in evidence.roster.values()))
+    return any(one.provider == "demo" for one in configurations)
+
+
 def _caveats(evidence: Evidence) -> tuple[str, ...]:
     flaws = [flaw.code.replace("_", " ") for flaw in evidence.manifest.flaws]
-    configurations = filter(None, (one.configuration for one in evidence.roster.values()))
-    scripted = [SCRIPTED for one in configurations if one.provider == "demo"]
-    return tuple(dict.fromkeys([*scripted, *flaws]))
+    return tuple(dict.fromkeys([SCRIPTED] * is_scripted(evidence) + flaws))
 
 
 def _sweep(runs: Path) -> None:

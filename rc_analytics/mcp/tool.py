@@ -112,5 +112,7 @@ class Tool:
             problem = f"there is no argument {quoted(name)}"
             raise InputError(self.name, problem, "; ".join([*near, fix]), "invalid_arguments")
         refuse_excess(arguments, self.name)
-        given = convert(arguments, self._arguments, self.name, fix=fix, code="invalid_arguments")
+        # To JSON Schema 1.0 is an integer, and some clients send every number so.
+        code = "invalid_arguments"
+        given = convert(arguments, self._arguments, self.name, fix=fix, code=code, strict=False)
         return msgspec.structs.asdict(given)

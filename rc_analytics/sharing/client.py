@@ -17,7 +17,7 @@ import msgspec
 from rc_analytics.errors import InputError, RcaError
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.store import RunRecord, Store, record_of
-from rc_analytics.files import PathLike, draft_prefix, local_path, reading, writing
+from rc_analytics.files import PathLike, local_path, reading, writing
 from rc_analytics.scoring.loading import evidence_folder, load, named_run
 from rc_analytics.sharing import archives
 from rc_analytics.sharing.aggregates import aggregates_only
@@ -40,7 +40,7 @@ from rc_analytics.sharing.remote import (
     save_login,
     saved_logins,
 )
-from rc_analytics.sharing.uploads import opened
+from rc_analytics.sharing.uploads import record_of_file
 
 _SLOW_DOWN_SECONDS = 5
 _ENDINGS = {"access_denied": "the login was denied", "expired_token": "the code has expired"}
@@ -143,11 +143,7 @@ def _body(source: PathLike | Evidence, *, receipts: bool) -> Iterator[IO[bytes]]
 def _record(source: PathLike | Evidence) -> RunRecord:
     if isinstance(source, Evidence) or evidence_folder(source):
         return record_of(load(source))
-    with (
-        tempfile.TemporaryDirectory(prefix=draft_prefix()) as scratch,
-        opened(source, Path(scratch)) as (record, _),
-    ):
-        return record
+    return record_of_file(source)
 
 
 def login(url: str | None = None, ask: Callable[[DeviceCode], None] | None = None) -> str:

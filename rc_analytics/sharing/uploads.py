@@ -5,10 +5,12 @@ keeps its stored scores. Nothing that it names is imported, opened or fetched.
 """
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
@@ -19,7 +21,7 @@ from rc_analytics.drafts import discard
 from rc_analytics.errors import InputError, first_line, listing, quoted
 from rc_analytics.evidence.evidence import Evidence, SourceFile
 from rc_analytics.evidence.store import RunRecord, Store, new_record, record_of
-from rc_analytics.files import PathLike, exclusively, local_path, reading, writing
+from rc_analytics.files import PathLike, draft_prefix, exclusively, local_path, reading, writing
 from rc_analytics.formats.evidence_reader import StoredRun, stored_run
 from rc_analytics.formats.evidence_writer import MAX_JSON_RECEIPTS
 from rc_analytics.formats.upload_reader import Figures, Warnings, read_upload, read_warnings
@@ -39,6 +41,11 @@ _RESTATED = "The file states another mean for {}. Those shown follow the rules o
 _AS_STATED = "The scores of {} are as their sender stated them, and were not computed again."
 
 
+class _Json(NamedTuple):
+    content: bytes
+    source: SourceFile
+
+
 def accept_upload(
     store: Store,
     source: PathLike | Evidence,
@@ -50,46 +57,66 @@ def accept_upload(
 
     `experiment_id` files the run under that experiment, in place of its own.
     """
-    with (
-        store.draft() as scratch,
-        opened(source, scratch, limits, experiment_id) as (record, evidence),
-        exclusively(scratch.parent),  # so that two pushes of one run cannot both find it new
-    ):
-        for run in store.runs():
-            if record.upload_sha256 in (run.upload_sha256, run.sha256):
-                return Kept(run, is_new=False)
-        store.add(record, evidence)
+    with store.draft() as scratch, _blaming(source, scratch):
+        sent, sha256 = _received(source, scratch, limits)
+        if experiment_id is not None:
+            sha256 = json_digest([sha256, experiment_id])
+        if kept := _already(store, sha256):
+            return kept
+        with (
+            _checked(sent, sha256, experiment_id) as (record, evidence),
+            exclusively(scratch.parent),
+        ):
+            if kept := _already(store, sha256):  # another process may have been first
+                return kept
+            store.add(record, evidence)
     return Kept(record, is_new=True)
 
 
+def record_of_file(path: PathLike) -> RunRecord:
+    """The record that a store would keep of a JSON or zip file."""
+    with tempfile.TemporaryDirectory(prefix=draft_prefix()) as name, _blaming(path, Path(name)):
+        sent, sha256 = _received(path, Path(name), DEFAULT_LIMITS)
+        with _checked(sent, sha256) as (record, _):
+            return record
+
+
+def _already(store: Store, sha256: str) -> Kept | None:
+    same = (run for run in store.runs() if sha256 in (run.upload_sha256, run.sha256))
+    return next((Kept(run, is_new=False) for run in same), None)
+
+
+def _received(
+    source: PathLike | Evidence, scratch: Path, limits: Limits
+) -> tuple[Evidence | _Json, str]:
+    """What was sent, unchecked, and a digest that is the same whenever it is sent."""
+    given = source if isinstance(source, Evidence) else _found(source, scratch, limits)
+    if isinstance(given, Evidence):
+        return given, given.sha256
+    content = archives.json_bytes(given, limits.unpacked_bytes)
+    file = SourceFile(given, digest(content))
+    return _Json(content, file), file.sha256
+
+
 @contextmanager
-def opened(
-    source: PathLike | Evidence,
-    scratch: Path,
-    limits: Limits = DEFAULT_LIMITS,
-    experiment_id: str | None = None,
+def _checked(
+    sent: Evidence | _Json, sha256: str, experiment_id: str | None = None
 ) -> Iterator[tuple[RunRecord, Evidence | None]]:
-    """A result, checked and scored again: its record, and its evidence if it has any."""
-    with _blaming(source, scratch), ExitStack() as temporary:
-        given = source if isinstance(source, Evidence) else _found(source, scratch, limits)
-        result: Evidence | Figures
-        if isinstance(given, Evidence):
-            _refuse_unfit_tables(given)
-            sha256 = given.sha256
-            result, warnings = _verified(given), Warnings()
-        else:
-            content = archives.json_bytes(given, limits.unpacked_bytes)
-            sha256 = digest(content)
-            result, warnings = _from_json(content, SourceFile(given, sha256))
-        if isinstance(result, Evidence) and result is not given:
+    """A result, scored again: its record, and its evidence if it has any."""
+    result, warnings = (
+        _from_json(*sent) if isinstance(sent, _Json) else (_verified(sent), Warnings())
+    )
+    with ExitStack() as temporary:
+        if isinstance(result, Evidence) and result is not sent:
             temporary.callback(discard, result.folder)
         if experiment_id is not None:
-            result, sha256 = _under(result, experiment_id), json_digest([sha256, experiment_id])
+            result = _under(result, experiment_id)
         yield _record(result, sha256, warnings), result if isinstance(result, Evidence) else None
 
 
 def _verified(given: Evidence) -> Evidence:
     """Evidence whose scores follow from its outputs. If they did not, it keeps that as a flaw."""
+    _refuse_unfit_tables(given)
     flaws = tuple(dict.fromkeys(verify(given).flaws))
     for flaw in (flaw for flaw in flaws if flaw.code == "file_digest_mismatch"):
         problem = f"{flaw.detail} changed after the evidence was written"

@@ -10,7 +10,7 @@ from rc_analytics.workers import Bounds, Workers, answer
 def upload_worker(store: Store, limits: Limits) -> Workers:
     """A call takes a file's path and an experiment's id or None, and gives `Kept`."""
     time_fix = "send it again when the server is less busy, or with --no-receipts"
-    memory_fix = "push it as an evidence folder, or start the server with a higher --memory"
+    memory_fix = "start the server with a higher --memory, or push with --no-receipts"
     bounds = Bounds(UPLOAD_SECONDS, limits.memory_gb, time_fix, memory_fix)
     return Workers(__name__, (str(store.folder), limits), bounds)
 

@@ -116,6 +116,11 @@ def test_a_query_that_outgrows_duckdbs_own_limit_is_stopped_and_the_server_goes_
     assert agent("sql", query="select count(*) > 0 as any from runs")["rows"] == [{"any": True}]
 
 
+def test_a_whole_number_may_come_as_a_float_and_text_stays_text(agent, run):
+    assert len(agent("sql", evidence=run, query="from items", limit=2.0)["rows"]) == 2
+    assert agent("list_runs", experiment_id="null")["runs"] == []
+
+
 def test_an_endless_query_is_stopped(run, project):
     endless = {"evidence": run, "query": "select sum(hash(range)) from range(10000000000000)"}
     workers = tool_workers(Grants(folder=str(project), seconds=1))

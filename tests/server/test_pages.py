@@ -277,6 +277,7 @@ def test_every_page_of_a_scripted_run_says_so(live):
     assert "costs and latencies are as its sender gave them" in report
     for rest in ("/receipts", "/receipt?candidate=a&item=i0", "/compare"):
         assert "not fit to publish" in words(live.stranger.get(root + rest))
+    assert "No model ran" in words(live.stranger.get(f"{root}/compare"))  # as `rca report` writes
 
 
 @pytest.mark.parametrize("approve", [True, False])

@@ -16,6 +16,7 @@ from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.manifest import Flaw, Objective
 from rc_analytics.evidence.ranking import Standing
 from rc_analytics.evidence.session import session
+from rc_analytics.evidence.store import is_scripted
 from rc_analytics.files import PathLike
 from rc_analytics.gate.check import check
 from rc_analytics.gate.decision import Decision
@@ -41,6 +42,7 @@ class Field:
     standings: list[Standing]
     flaws: Sequence[Flaw]
     labels: Mapping[str, str] = field(default_factory=dict)
+    is_scripted: bool = False
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Field":
@@ -53,6 +55,7 @@ class Field:
             standings=standings,
             flaws=manifest.flaws,
             labels=labels_of(standings),
+            is_scripted=is_scripted(evidence),
         )
 
     @property

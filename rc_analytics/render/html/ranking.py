@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from rc_analytics.evidence.ranking import Standing
+from rc_analytics.evidence.store import SCRIPTED
 from rc_analytics.render import figures
 from rc_analytics.render.charts import Estimate, Offer, Tone, cost_chart, interval_chart
 from rc_analytics.render.document import Bullets, Line, Paragraph, Table, Verbatim, pieces
@@ -48,6 +49,8 @@ def ranking_blocks(
 
 def field_cautions(field: Field) -> Iterator[Line]:
     """What must be known before any figure is believed."""
+    if field.is_scripted:
+        yield f"{SCRIPTED.capitalize()}."
     if note := agreement_note(field.reference_source):
         yield note
     yield from map(flaw_note, field.flaws)
