@@ -70,7 +70,9 @@ def test_the_store_is_whole_after_a_kill_and_no_secret_was_logged(here, serving)
     with serving(rc.Store()) as live:
         again = rc.push(second, live.url, token=token)
     assert again.is_new
-    assert {path.name for path in store.folder.glob("runs/*")} == {kept.run_id, again.run_id}
+    assert {run.run_id for run in store.runs()} == {kept.run_id, again.run_id}
+    # The worker's drafts stay until the system has reaped it, which a container may never do.
+    assert not list(store.folder.glob("runs/.rca-*/upload"))
 
 
 def test_an_upload_that_outgrows_the_memory_limit_is_refused_and_the_server_goes_on(here, serving):
