@@ -36,7 +36,8 @@ from rc_analytics.tables import CANDIDATES, ITEMS, MAX_CANDIDATES, RECEIPTS, SCO
 
 _MAX_RECORD_BYTES = 4 << 20
 _FIX = "send evidence as rca wrote it"
-_VISIBLE = 0.0005
+_OPENING_BYTES = 200
+_VISIBLE = 0.0005  # a difference that shows at three places
 _RESTATED = "The file states another mean for {}. Those shown follow the rules of rc-analytics."
 _AS_STATED = "The scores of {} are as their sender stated them, and were not computed again."
 
@@ -151,8 +152,8 @@ def _under(result: Evidence | Figures, experiment_id: str) -> Evidence | Figures
 
 
 def _from_json(content: bytes, source: SourceFile) -> tuple[Evidence | Figures, Warnings]:
-    is_object = re.match(rb"(\xef\xbb\xbf)?\s*\{|\xff\xfe", content)  # UTF-16 has its own message
-    raw = parse_object(content, source.path) if is_object else {}
+    # To be told to mend its JSON would not help one who sent a table.
+    raw = parse_object(content, source.path) if b"{" in content.lstrip()[:_OPENING_BYTES] else {}
     is_request = "items" in raw
     if is_request or raw.keys().isdisjoint(["per_step", "candidates"]):
         fix = "score it first, and give what --evidence, --report-json or a harness export wrote"

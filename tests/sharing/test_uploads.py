@@ -313,6 +313,7 @@ ZIPS = {
 FILES = {
     "empty": (lambda: write("f", ""), "invalid_upload"),
     "a-table": (lambda: write("f.csv", "item_id,output\n1,a\n"), "invalid_upload"),
+    "json-in-a-fence": (lambda: write("f", "```json\n{}\n```"), "invalid_input_json"),
     "no-result": (lambda: write("f", {"items": [], "candidates": []}), "invalid_upload"),
     "a-cut-zip": (lambda: write("f", b"PK\3\4"), "invalid_upload"),
     "a-cut-gzip": (lambda: write("f", gzip.compress(b"{}")[:-5]), "invalid_upload"),
