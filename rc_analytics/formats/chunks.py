@@ -28,6 +28,10 @@ MAX_ROW_BYTES = 256 << 20
 MAX_COLUMNS = 10_000
 LINE_TOO_LONG = "line_too_long"
 
+# A decoder fails a block ahead of the line being read. Marking the spot lets us name the line.
+UNDECODED, MARK_UNDECODED = "\udc80", "rca-mark"
+codecs.register_error(MARK_UNDECODED, lambda error: (UNDECODED, getattr(error, "end", 0)))
+
 ChunkParser = Callable[[str, list[bytes]], pl.DataFrame | None]
 """From a reader's options and a chunk to its rows, or to None if any of it is refused."""
 
@@ -73,6 +77,11 @@ def bounded_lines(file: IO[AnyStr], path: Path) -> Iterator[AnyStr]:
             problem = f"a line is over the limit of {MAX_ROW_BYTES >> 20} MiB"
             raise InputError(path, problem, "end each row with a line feed", LINE_TOO_LONG)
         yield line
+
+
+def undecodable(place: str, encoding: str | None) -> InputError:
+    fix = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
+    return InputError(place, f"the text is not {encoding or 'UTF-8'}", fix)
 
 
 def refuse_too_wide(columns: int, place: object) -> None:

@@ -4,7 +4,6 @@ Python's `csv` module says what a file means: it finds the header and names the 
 polars reads the same rows many times faster, for as long as they are strictly regular.
 """
 
-import codecs
 import csv
 import io
 import re
@@ -21,13 +20,16 @@ from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.formats.chunks import (
     LINE_TOO_LONG,
+    MARK_UNDECODED,
     MAX_COLUMNS,
     MAX_ROW_BYTES,
+    UNDECODED,
     bounded_lines,
     in_chunks,
     opened,
     read_blocks,
     refuse_too_wide,
+    undecodable,
 )
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
@@ -53,7 +55,7 @@ class _File:
     def rows(self) -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         codec = self.encoding or "utf-8"
-        with opened(self.path) as raw, io.TextIOWrapper(raw, codec, "rca-mark", "") as text:
+        with opened(self.path) as raw, io.TextIOWrapper(raw, codec, MARK_UNDECODED, "") as text:
             lines = map(self._decoded, enumerate(bounded_lines(text, self.path), start=1))
             reader = csv.reader(
                 lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True
@@ -87,19 +89,12 @@ class _File:
 
     def _decoded(self, numbered: tuple[int, str]) -> str:
         line, text = numbered
-        if _UNDECODED in text:
+        if UNDECODED in text:
             raise self._undecodable(line)
         return text.removeprefix("\ufeff") if line == 1 else text
 
     def _undecodable(self, line: int) -> InputError:
-        problem = f"the text is not {self.encoding or 'UTF-8'}"
-        fix = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
-        return InputError(f"{self.path}, line {line}", problem, fix)
-
-
-# A decoder fails a block ahead of the line being read. Marking the spot lets us name the line.
-_UNDECODED = "\udc80"
-codecs.register_error("rca-mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
+        return undecodable(f"{self.path}, line {line}", self.encoding)
 
 
 def delimited_source(path: Path, table: Table, encoding: str | None) -> Source:

@@ -3,23 +3,31 @@
 import io
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
 
 from rc_analytics.errors import InputError, quoted
-from rc_analytics.formats.chunks import bounded_lines, opened
+from rc_analytics.formats.chunks import (
+    MARK_UNDECODED,
+    UNDECODED,
+    bounded_lines,
+    in_chunks,
+    opened,
+    read_blocks,
+    undecodable,
+)
 from rc_analytics.formats.columns import candidate_names, listed, protected
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
 from rc_analytics.formats.wide import output_column, wide_submission
 from rc_analytics.tables import ITEMS, REFERENCES
 
-_BATCH_LINES = 20_000
-_UNDECODED = re.compile(r"[\udc80-\udcff]")
+_BATCH_LINES = 100_000
+_BATCH_BYTES = 8 << 20
 
 
 def lines_submission(
@@ -65,39 +73,48 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _aligned(paths: Sequence[Path], encoding: str | None) -> Iterator[dict[Path, pl.Series]]:
-    counts = dict.fromkeys(paths, 0)
     with ExitStack() as stack:
-        files = [stack.enter_context(closing(_lines(path, encoding))) for path in paths]
-        for batch in zip_longest(*files, fillvalue=pl.Series()):
-            lines = dict(zip(paths, batch, strict=True))
-            counts = {path: count + len(lines[path]) for path, count in counts.items()}
-            if len(set(counts.values())) == 1:  # if not, the rest is read only to be counted
-                yield lines
+        files = {path: stack.enter_context(closing(_lines(path, encoding))) for path in paths}
+        unread = {path: pl.Series(dtype=pl.String) for path in paths}
+        done = 0
+        while True:
+            for path, lines in unread.items():
+                if len(lines) < _BATCH_LINES and lines.estimated_size() < _BATCH_BYTES:
+                    unread[path] = pl.concat([lines, *islice(files[path], 1)])
+            size = min(_BATCH_LINES, *map(len, unread.values()))
+            if not size:
+                break
+            yield {path: lines[:size] for path, lines in unread.items()}
+            unread = {path: lines[size:] for path, lines in unread.items()}
+            done += size
+        counts = {path: done + sum(map(len, chain([unread[path]], files[path]))) for path in paths}
     if len(set(counts.values())) > 1:
         raise _unequal(counts)
 
 
 def _lines(path: Path, encoding: str | None) -> Generator[pl.Series, None, None]:
     """Only a line feed ends a line. A form feed, U+2028 or a lone CR is part of a sentence."""
-    # A decoder fails a block ahead of the line being read, so the spot is marked and met later.
+    try:
+        for blocks in in_chunks(filter(None, read_blocks(path, encoding))):
+            texts = pl.Series([block.decode().removesuffix("\n") for block in blocks])
+            yield texts.str.split("\n").explode().str.strip_suffix("\r")
+    except UnicodeError:
+        place = f"{path}, line {_first_undecodable(path, encoding or 'utf-8')}"
+        raise undecodable(place, encoding) from None
+
+
+def _first_undecodable(path: Path, encoding: str) -> int:
+    number = 1
     with (
         opened(path) as raw,
-        io.TextIOWrapper(raw, encoding or "utf-8", "surrogateescape", "\n") as text,
+        io.TextIOWrapper(raw, encoding, MARK_UNDECODED, "\n") as text,
+        suppress(UnicodeError),
     ):
-        done = 0
-        lines: list[str] = []
-        try:
-            while lines := list(islice(bounded_lines(text, path), _BATCH_LINES)):
-                "".join(lines).encode()  # which a marked spot does not survive
-                if not done:
-                    lines[0] = lines[0].removeprefix("\ufeff")
-                done += len(lines)
-                yield pl.Series(lines).str.strip_suffix("\n").str.strip_suffix("\r")
-        except UnicodeError:
-            row = next((n for n, line in enumerate(lines) if _UNDECODED.search(line)), 0)
-            problem = f"the text is not {encoding or 'UTF-8'}"
-            fix = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
-            raise InputError(f"{path}, line {done + row + 1}", problem, fix) from None
+        for line in bounded_lines(text, path):
+            if UNDECODED in line:
+                break
+            number += 1
+    return number
 
 
 def _unequal(counts: Mapping[Path, int]) -> InputError:
