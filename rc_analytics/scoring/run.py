@@ -85,9 +85,9 @@ class Run:
             writer.add(items.drop(ROW))
             kept = {"item_id", "reference", REFERENCES, ROW, *self._needed}
             # Copying the texts frees the reader's batch, in which the inputs are far the largest.
-            yield items[[n for n in items.columns if n in kept]].with_columns(
-                pl.col(pl.String) + ""
-            )
+            # The ids were copied when they were trimmed.
+            needed = items[[n for n in items.columns if n in kept]]
+            yield needed.with_columns(pl.col(pl.String).exclude("item_id") + "")
         writer.flush()
 
     def require_items(self) -> None:
