@@ -11,6 +11,7 @@ def main() -> None:
     allocator = "narenas:1,oversize_threshold:0,dirty_decay_ms:10000"
     os.environ.setdefault("_RJEM_MALLOC_CONF", allocator)
     gc.set_threshold(200_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.0003)  # a thread that steers polars needs the GIL often, and briefly
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so drafts are removed
 
     from rc_analytics.cli.app import run

@@ -55,9 +55,9 @@ def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
         yield from blocks
 
 
-def in_chunks(blocks: Iterator[bytes]) -> Iterator[list[bytes]]:
+def in_chunks(blocks: Iterator[bytes], most: int | None = None) -> Iterator[list[bytes]]:
     """Blocks are small, so that their memory is reused. A chunk has enough to be worth a query."""
-    while chunk := list(islice(blocks, BLOCKS_PER_CHUNK)):
+    while chunk := list(islice(blocks, min(BLOCKS_PER_CHUNK, most or BLOCKS_PER_CHUNK))):
         yield chunk
 
 

@@ -37,6 +37,7 @@ from rc_analytics.tables import Table
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _BATCH_ROWS = 20_000
+_CHUNK_BLOCKS = 20  # a chunk is in memory three times over while it is parsed
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -218,7 +219,7 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
         if not head:
             yield None
             return
-        chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks)))
+        chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks), _CHUNK_BLOCKS))
         yield from in_parallel(partial(_parse, file.separator, schema), chunks)
     except UnicodeError:
         yield None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress, count
 from operator import gt, length_hint
+from threading import Lock
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ _COUNTS = pl.Schema(dict.fromkeys(["matched", "output_keys", "reference_keys"], 
 _PARSED_AT_ONCE = 500  # few enough to stay in the processor's cache
 _LIKE_A_BOOLEAN = r"[:,\[]\s*-?([01]\b|[\d.]+[eE])"  # any number that could be 0 or 1
 _ABSENT = object()
+_ONE_PARSER = Lock()  # two would only take turns at the GIL, and keep it from the readers
 _decode = msgspec.json.Decoder(dict).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -109,18 +111,19 @@ def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
     matched: list[int] = []
     output_keys: list[int | None] = []
     reference_keys: list[int | None] = []
-    for start in range(0, len(texts), _PARSED_AT_ONCE):
-        rows = slice(start, start + _PARSED_AT_ONCE)
-        first = numbers[start]
-        theirs = slice(first, numbers[rows][-1] + 1)
-        parsed = _parse_all(wanted_texts[theirs], wanted_colons[theirs])
-        gots, wanteds = (
-            _parse_all(texts[rows], colons[rows]),
-            [parsed[n - first] for n in numbers[rows]],
-        )
-        output_keys += [None if got is None else len(got) for got in gots]
-        reference_keys += [None if wanted is None else len(wanted) for wanted in wanteds]
-        matched += map(_matches, gots, wanteds, plain[rows])
+    with _ONE_PARSER:
+        for start in range(0, len(texts), _PARSED_AT_ONCE):
+            rows = slice(start, start + _PARSED_AT_ONCE)
+            first = numbers[start]
+            theirs = slice(first, numbers[rows][-1] + 1)
+            parsed = _parse_all(wanted_texts[theirs], wanted_colons[theirs])
+            gots, wanteds = (
+                _parse_all(texts[rows], colons[rows]),
+                [parsed[n - first] for n in numbers[rows]],
+            )
+            output_keys += [None if got is None else len(got) for got in gots]
+            reference_keys += [None if wanted is None else len(wanted) for wanted in wanteds]
+            matched += map(_matches, gots, wanteds, plain[rows])
     counts = pl.DataFrame([matched, output_keys, reference_keys], _COUNTS, orient="col")
     return counts[order.arg_sort()]
 
