@@ -133,6 +133,7 @@ def small_chunks(block_bytes=16):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunks, "BLOCK_BYTES", block_bytes)
         patch.setattr(chunks, "BLOCKS_PER_CHUNK", 2)
+        patch.setattr("rc_analytics.scoring.rows.BATCH_BYTES", 0)
         yield
 
 

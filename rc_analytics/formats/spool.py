@@ -4,10 +4,12 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 import polars as pl
 
+from rc_analytics.engines import in_parallel
 from rc_analytics.files import writing
 from rc_analytics.formats.source import Source
 
@@ -28,9 +30,11 @@ class Spool:
             self._spans.append((self._file.seek(0, 2), self._file.write(content)))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        for start, length in self._spans:
-            self._file.seek(start)
-            yield pl.read_ipc(self._file.read(length))
+        return in_parallel(pl.read_ipc, starmap(self._content, self._spans))
+
+    def _content(self, start: int, length: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(length)
 
 
 def spooled(source: Source) -> Source:

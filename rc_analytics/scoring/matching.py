@@ -36,10 +36,10 @@ class Matcher:
 
         The outputs come in the order given, and after them the ones that are missing.
         """
-        filled = [pl.DataFrame(schema={"slot": pl.Int64, ROW: pl.Int64})]
+        filled = [pl.DataFrame(schema={"slot": pl.UInt32, ROW: pl.Int64})]
         for outputs in batches:
             positions = self._positions(outputs)
-            slots = outputs[PASS].cast(pl.Int64) * len(self._ids) + positions
+            slots = outputs[PASS] * len(self._ids) + positions  # `MAX_RECEIPTS` fits in 32 bits
             filled.append(pl.DataFrame([slots.alias("slot"), outputs[ROW]]))
             yield from self._complete(outputs.drop(ROW), positions)
 

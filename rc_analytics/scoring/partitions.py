@@ -12,7 +12,8 @@ from rc_analytics.dtypes import concatenated, is_mixed, kinds
 from rc_analytics.engines import frame_bytes, in_parallel
 from rc_analytics.tables import INTERNAL
 
-MEMORY_BYTES = 160 << 20
+MEMORY_BYTES = 640 << 20
+"""Of items. With their index and the batches in flight, a run then stays under 2 GiB."""
 _MOST_PARTITIONS = 256
 _PARTITION = f"{INTERNAL}partition"
 
@@ -37,21 +38,33 @@ def partitions(
     items: Iterable[pl.DataFrame], outputs: Iterable[pl.DataFrame], scratch: Path
 ) -> Iterator[Partition]:
     """While the items fit there is one partition, and the outputs stream straight through it."""
-    held, overflow, size = [], [], 0
-    for number, batch in enumerate(items):
-        size += frame_bytes(batch)
-        if size <= MEMORY_BYTES:
-            held.append(batch)
-        else:
-            overflow += _store([batch], scratch / f"overflow-{number}")
+    held: list[pl.DataFrame] = []
+    size = 0
+
+    def overflowing() -> Iterator[pl.DataFrame]:
+        nonlocal size
+        for batch in items:
+            size += frame_bytes(batch)
+            if size <= MEMORY_BYTES:
+                held.append(batch)
+            else:
+                yield batch
+
+    def set_aside(numbered: tuple[int, pl.DataFrame]) -> Piece:
+        number, batch = numbered
+        return _store([batch], scratch / f"overflow-{number}")[0]
+
+    overflow = list(in_parallel(set_aside, enumerate(overflowing())))
     if not overflow:
         rest = iter(outputs)
         first = list(islice(rest, 1))  # this sets the readers going while the items are indexed
-        yield concatenated(held), chain(first, rest)
+        every = concatenated(held).rechunk()
+        held.clear()
+        yield every, chain(first, rest)
         return
 
-    count = min(math.ceil(size / MEMORY_BYTES), _MOST_PARTITIONS)
-    item_pieces = split(chain(held, map(_take, overflow)), count, scratch / "items")
+    count = min(math.ceil(size / (MEMORY_BYTES / 4)), _MOST_PARTITIONS)  # small ones match faster
+    item_pieces = split(chain(held, in_parallel(_take, overflow)), count, scratch / "items")
     held.clear()
     output_pieces = split(outputs, count, scratch / "outputs")
     for own in zip(item_pieces, output_pieces, strict=True):
@@ -76,7 +89,7 @@ def split(batches: Iterable[pl.DataFrame], count: int, stem: Path) -> list[list[
 
 def joined(items: Iterable[pl.DataFrame], outputs: Iterable[pl.DataFrame]) -> Partition:
     """A partition, from the rows of its pieces."""
-    return concatenated(list(items)), merged(outputs, MEMORY_BYTES // 10)
+    return concatenated(list(items)), merged(outputs, MEMORY_BYTES // 40)
 
 
 def merged(frames: Iterable[pl.DataFrame], least_bytes: int) -> Iterator[pl.DataFrame]:

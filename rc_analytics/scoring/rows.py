@@ -2,14 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 import polars as pl
 
 from rc_analytics.dtypes import as_text
+from rc_analytics.engines import frame_bytes
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.formats.source import Source
 from rc_analytics.scoring.numbers import read_numbers
 from rc_analytics.tables import INTERNAL, Column, Table
+
+BATCH_BYTES = 7 << 20
 
 ROW = f"{INTERNAL}row"
 """Each row's number across all of its table's sources, from which an error finds its line."""
@@ -46,7 +50,7 @@ class Rows:
         read: list[tuple[str, list[str]]] = []
         for source in self._sources:
             headers: dict[str, None] = {}
-            for batch in source.batches():
+            for batch in _worthwhile(source.batches()):
                 if batch.height:
                     headers |= dict.fromkeys(batch.columns)
                     yield self._checked(batch, source, done)
@@ -122,6 +126,20 @@ class Rows:
         if not self._has(any_of, headers):
             problem = f"there is no column {any_of[0]}; the columns are {listing(headers)}"
             raise InputError(place, problem, f"add it, or name it with {_FLAGS[any_of[0]]}")
+
+
+def _worthwhile(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small batches of one shape, joined. Each costs some milliseconds, however few its rows."""
+    for _, alike in groupby(batches, key=lambda batch: batch.schema):
+        held, size = [], 0
+        for batch in alike:
+            held.append(batch)
+            size += frame_bytes(batch)
+            if size >= BATCH_BYTES:
+                yield pl.concat(held)
+                held, size = [], 0
+        if held:
+            yield pl.concat(held)
 
 
 def _text(column: Column, values: pl.Series, source: Source) -> pl.Series:

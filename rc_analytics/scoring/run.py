@@ -1,5 +1,6 @@
 """The steps of scoring, which `pipeline.py` takes in one process and `cluster.py` on many."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -35,6 +36,8 @@ from rc_analytics.tables import (
     free_names,
     spelling,
 )
+
+AVERAGED_AT_ONCE = 12_000_000
 
 STORED = "rc_analytics.stored:"
 """Starts the name of a column that only carries an earlier run's scores to its scorer."""
@@ -225,10 +228,14 @@ class Run:
         """Average the passes of one partition, from its receipts less their texts."""
         columns = ["candidate_id", "item_id", "status", "failure_kind"]
         columns += [name + ending for name in self._scorers for ending in ("", "_reason")]
-        graded = [pl.read_parquet(p, columns=columns, glob=False) for p in parts]
-        if graded:
-            from rc_analytics.evidence.stability import with_passes
+        if not parts:
+            return
+        from rc_analytics.evidence.stability import with_passes
 
-            averaged = average_passes(pl.concat(graded), list(self._scorers))
-            scans = [pl.scan_parquet(p, glob=False) for p in parts]
-            scores.add(with_passes(averaged, pl.concat(scans, how="diagonal_relaxed")))
+        scans = [pl.scan_parquet(p, glob=False) for p in parts]
+        receipts = pl.concat(scans, how="diagonal_relaxed")
+        turns = math.ceil(receipts.select(pl.len()).collect().item() / AVERAGED_AT_ONCE)
+        for turn in range(turns):
+            some = receipts.filter(pl.col("item_id").hash(seed=2 << 32) % turns == turn)
+            averaged = average_passes(some.select(columns).collect(), list(self._scorers))
+            scores.add(with_passes(averaged, some))
