@@ -120,6 +120,8 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
 @cache
 def starting_database() -> "Future[duckdb.DuckDBPyConnection]":
     """DuckDB takes as long to start as a small run takes to score, so it starts on the side."""
+    import duckdb  # noqa: F401  (importing holds the GIL, so only connecting gains by a thread)
+
     pool = ThreadPoolExecutor(1)
     started = pool.submit(connect, threads=1)  # the chunks are what runs in parallel
     pool.shutdown(wait=False)
