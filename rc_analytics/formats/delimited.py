@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
@@ -57,11 +58,14 @@ class _File:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         codec = self.encoding or "utf-8"
         with opened(self.path) as raw, io.TextIOWrapper(raw, codec, MARK_UNDECODED, "") as text:
-            lines = map(self._decoded, enumerate(bounded_lines(text, self.path), start=1))
+            line = 1
+            lines = (
+                self._unpadded(own) if number == line and (' "' in own or '" ' in own) else own
+                for number, own in enumerate(self._decoded(text), start=1)
+            )
             reader = csv.reader(
                 lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True
             )
-            line = 1
             try:
                 for cells in reader:
                     yield line, cells
@@ -88,11 +92,17 @@ class _File:
         line, _ = next(islice(self.body(), row, None))
         return f"{self.path}, line {line}"
 
-    def _decoded(self, numbered: tuple[int, str]) -> str:
-        line, text = numbered
-        if UNDECODED in text:
-            raise self._undecodable(line)
-        return text.removeprefix("\ufeff") if line == 1 else text
+    def _decoded(self, file: IO[str]) -> Iterator[str]:
+        for line, text in enumerate(bounded_lines(file, self.path), start=1):
+            if UNDECODED in text:
+                raise self._undecodable(line)
+            yield text.removeprefix("\ufeff") if line == 1 else text
+
+    def _unpadded(self, first_line: str) -> str:
+        """A row less the spaces round its quoted cells, which would make the quotes into text."""
+        mark, opened_cell = re.escape(self.separator), r'"(?:[^"]++|"")*+'
+        whole, running_on = rf' *+({opened_cell}") *+(?![^{mark}\r\n])', rf"({opened_cell}\Z)"
+        return re.sub(rf"(?<![^{mark}])(?:{whole}|{running_on})", r"\1\2", first_line)
 
     def _undecodable(self, line: int) -> InputError:
         return undecodable(f"{self.path}, line {line}", self.encoding)

@@ -173,7 +173,22 @@ def test_no_other_dialect_is_guessed(before, row):
     assert list(read.values()) == row.split(",")
 
 
-@given(body=st.lists(st.sampled_from([*'ab,,"\n\r \uffff', "\r\n", '""', "x^"])).map("".join))
+@pytest.mark.parametrize("before", ["", " \n"], ids=["regular-file", "after-an-irregular-line"])
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        pytest.param('a, "x, y",  "z" ', ["a", "x, y", "z"], id="padding"),
+        pytest.param('a,"x" ,"p, ""q"" ,r"', ["a", "x", 'p, "q" ,r'], id="inside-a-cell"),
+        pytest.param('a, "x" y, z', ["a", ' "x" y', " z"], id="not-a-quoted-cell"),
+        pytest.param('a, "x","p, "" ,\n, "" ,q"', ["a", "x", 'p, " ,\n, " ,q'], id="two-lines"),
+    ],
+)
+def test_spaces_round_a_quoted_cell_are_not_part_of_it(before, row, cells):
+    [read] = rows_read(write("items.csv", f"{HEADER}{before}{row}\n"), ITEMS)
+    assert list(read.values()) == cells
+
+
+@given(body=st.lists(st.sampled_from([*'ab,,"\n\r\t\uffff', "\r\n", '""', "x^"])).map("".join))
 def test_any_text_is_read_as_the_csv_module_reads_it_or_is_refused(body):
     path = write("items.csv", f"item_id,input\n{body}")
     try:
