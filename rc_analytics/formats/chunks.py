@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
 import polars as pl
 
 from rc_analytics.drafts import discard, new_draft
-from rc_analytics.engines import connect, literal
+from rc_analytics.engines import WORKERS, connect, literal
 from rc_analytics.errors import InputError
 from rc_analytics.files import reading, writing
 
@@ -32,8 +32,11 @@ LINE_TOO_LONG = "line_too_long"
 UNDECODED, MARK_UNDECODED = "\udc80", "rca-mark"
 codecs.register_error(MARK_UNDECODED, lambda error: (UNDECODED, getattr(error, "end", 0)))
 
-ChunkParser = Callable[[str, list[bytes]], pl.DataFrame | None]
-"""From a reader's options and a chunk to its rows, or to None if any of it is refused."""
+ChunkParser = Callable[[str, bytes, list[bytes]], pl.DataFrame | None]
+"""From a reader's options, lines that show it the columns, and a chunk to the rows of both.
+
+It gives None if any of them is refused.
+"""
 
 
 @contextmanager
@@ -90,22 +93,31 @@ def refuse_too_wide(columns: int, place: object) -> None:
         raise InputError(place, problem, "give each case a row, with the same keys as the others")
 
 
+def searchable(blocks: list[bytes]) -> pl.Series:
+    """The blocks as texts, after an empty one: polars copies a first value twice more."""
+    return pl.Series([b"", *blocks]).cast(pl.String)
+
+
 @contextmanager
 def chunk_parser(function: str) -> Iterator[ChunkParser]:
     """Runs one of DuckDB's readers, which take only files, on chunks, from any thread."""
     import duckdb
 
-    def parse(options: str, chunk: list[bytes]) -> pl.DataFrame | None:
+    @lru_cache(2 * WORKERS)
+    def reader(path: Path, options: str, _lead: bytes) -> "duckdb.DuckDBPyRelation":
+        """Making one reads the whole file, so it is kept for as long as the columns are."""
+        query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
+        return database.cursor().sql(query)
+
+    def parse(options: str, lead: bytes, chunk: list[bytes]) -> pl.DataFrame | None:
         path = scratch / str(threading.get_ident())
         with writing(path.parent):
             path.touch()
             with path.open("r+b") as file:  # writing over its pages is cheaper than new ones
-                file.writelines(chunk)
+                file.writelines([lead, *chunk])
                 file.truncate()
-        query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
         try:
-            with database.cursor() as cursor:
-                return pl.DataFrame(cursor.sql(query))
+            return pl.DataFrame(reader(path, options, lead))
         # The second if it fails part way, the third if its message cuts a character in two.
         except (duckdb.Error, pl.exceptions.ComputeError, UnicodeDecodeError):
             return None
@@ -114,6 +126,7 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
     try:
         yield parse
     finally:
+        reader.cache_clear()
         discard(scratch)
 
 

@@ -30,6 +30,7 @@ from rc_analytics.formats.chunks import (
     opened,
     read_blocks,
     refuse_too_wide,
+    searchable,
     undecodable,
 )
 from rc_analytics.formats.source import Source
@@ -241,11 +242,13 @@ def _parse(separator: str, schema: pl.Schema, chunk: list[bytes]) -> pl.DataFram
     content = b"".join([separator.join(schema).encode(), b"\n", *chunk, ending])
     try:
         cells = pl.read_csv(content, separator=separator, schema=schema, empty_string_is_null=False)
-        text = pl.Series([content]).cast(pl.String)
         # polars pads a short row, and forgives a stray quote or carriage return.
         may_be_short = (cells[:, -1] == "").any()
-        is_doubtful = may_be_short or b'"' in content or text.str.contains(r"\r[^\n]").item()
-        if is_doubtful and not text.str.contains(_strict_rows(separator, len(schema))).item():
+        if may_be_short or b'"' in content:
+            strict = _strict_rows(separator, len(schema))
+            if not searchable([content]).str.contains(strict).all():
+                return None
+        elif b"\r" in content and searchable(chunk).str.contains(r"\r[^\n]").any():
             return None
     except pl.exceptions.PolarsError:
         return None

@@ -27,6 +27,7 @@ from rc_analytics.formats.chunks import (
     opened,
     read_blocks,
     refuse_too_wide,
+    searchable,
     starting_database,
 )
 from rc_analytics.formats.source import Source
@@ -190,7 +191,7 @@ def _regular_rows(chunk: list[bytes], table: Table, parse: ChunkParser) -> pl.Da
         lead = [msgspec.json.encode({k: v[n] for k, v in kinds.items()}) + b"\n" for n in (0, 1)]
         options = """format = 'newline_delimited', records = true, sample_size = 2,
             map_inference_threshold = -1"""
-        rows = parse(options, [*lead, *chunk])
+        rows = parse(options, b"".join(lead), chunk)
         if rows is None or rows.columns != list(kinds):
             continue
         columns = {
@@ -232,27 +233,26 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
 
     The values show which changes are possible, so that the text seldom has to be searched.
     """
-    text = cache(lambda: pl.Series(chunk).cast(pl.String))
+    text = cache(partial(searchable, chunk))
 
     def found(keys: list[str], value: str, within: pl.Series) -> int:
         names = "|".join(pl.escape_regex(msgspec.json.encode(key).decode()) for key in keys)
         return int(within.str.count_matches(rf"({names})\s*:\s*({value})").sum())
 
     amounts = [key for key in columns if kinds[key] is _NUMBER]
-    if suspects := [key for key in amounts if columns[key].is_in([0.0, 1.0]).any()]:
+    if suspects := [key for key in amounts if ((columns[key] == 0) | (columns[key] == 1)).any()]:
         with_booleans = text().filter(text().str.contains("true|false"))
         if found(suspects, "true|false", with_booleans):
             return True
     for key, values in columns.items():
         if kinds[key] is not _TEXT:
             continue
-        initials = set(values.cast(pl.Binary).bin.get(0, null_on_oob=True).unique())
-        if not initials.isdisjoint(b"-0123456789N"):
-            numeric = values.filter((values < ":") | (values == "NaN"))
-            if numeric.str.contains(r"^-?\d+[.e]|^0$|NaN").any() and found([key], _INEXACT, text()):
+        initial = values.cast(pl.Binary).bin.get(0, null_on_oob=True)
+        if (is_numeric := (initial <= ord("9")) | (initial == ord("N"))).any():
+            is_inexact = values.filter(is_numeric).str.contains(r"^-?\d+[.e]|^0$|NaN")
+            if is_inexact.any() and found([key], _INEXACT, text()):
                 return True
-        if not initials.isdisjoint(b"{["):
-            is_bracketed = values.str.starts_with("{") | values.str.starts_with("[")
+        if (is_bracketed := (initial == ord("{")) | (initial == ord("["))).any():
             is_spaced = values.str.contains(r'^\{\s*"[^"]*":\s')  # which DuckDB never writes
             if (is_bracketed & ~is_spaced).any() and found([key], r"[{\[]", text()):
                 respelled = text().str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum()

@@ -16,7 +16,13 @@ import polars as pl
 from rc_analytics.documents import convert, decode, parse_json
 from rc_analytics.engines import in_parallel, literal
 from rc_analytics.errors import InputError, listing, quoted
-from rc_analytics.formats.chunks import ChunkParser, chunk_parser, in_chunks, read_blocks
+from rc_analytics.formats.chunks import (
+    ChunkParser,
+    chunk_parser,
+    in_chunks,
+    read_blocks,
+    searchable,
+)
 from rc_analytics.harness.statuses import CASE_STATUS, CHECK_STATUS, derived_statuses
 
 INVALID = "invalid_journal"
@@ -126,7 +132,7 @@ def _read(
 def _parsed(chunk: _Chunk, shape: str, parse: ChunkParser) -> pl.DataFrame:
     size = max(_SMALLEST_BUFFER, *map(len, chunk.blocks))
     options = f"format = 'newline_delimited', maximum_object_size = {size}, {shape}"
-    rows = parse(options, chunk.blocks)
+    rows = parse(options, b"", chunk.blocks)
     if rows is None:
         _explain(chunk)
     return rows.with_row_index("case")
@@ -135,8 +141,7 @@ def _parsed(chunk: _Chunk, shape: str, parse: ChunkParser) -> pl.DataFrame:
 def _refuse_misspelt_keys(chunk: _Chunk, parse: ChunkParser) -> None:
     """Other keys are the team's own, but to ignore `Error` would let a crashed case pass."""
     pattern = rf'"(?:{"|".join(_MISSPELT)})"\s*:'
-    texts = (pl.Series([block]).cast(pl.String) for block in chunk.blocks)
-    if not any(text.str.contains(pattern).item() for text in texts):
+    if not searchable(chunk.blocks).str.contains(pattern).any():
         return  # listing every row's keys takes a second parse
     rows = _parsed(chunk, "records = false, columns = {'row': 'map(varchar, json)'}", parse)
     keys = rows.select("case", key=pl.col("row").map.keys()).explode("key")
