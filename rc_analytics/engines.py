@@ -1,14 +1,11 @@
-"""How this package runs DuckDB, polars and threads."""
+"""How this package runs polars and threads."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import polars as pl
-
-if TYPE_CHECKING:
-    import duckdb
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,24 +13,6 @@ R = TypeVar("R")
 WORKERS = min(pl.thread_pool_size(), 16)
 PLACES = 12
 _SUM_SCALE = 1e15
-
-
-def connect(**settings: str | int | bool) -> "duckdb.DuckDBPyConnection":
-    """An in-memory DuckDB that downloads nothing and does not look at Python's variables."""
-    import duckdb
-
-    offline = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    return duckdb.connect(config={**offline, **settings})
-
-
-def literal(text: object) -> str:
-    """Text as an SQL string."""
-    return "'" + str(text).replace("'", "''") + "'"
-
-
-def identifier(name: str) -> str:
-    """A column or table name in SQL."""
-    return '"' + name.replace('"', '""') + '"'
 
 
 def in_parallel(work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:

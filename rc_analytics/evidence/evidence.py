@@ -11,8 +11,8 @@ import msgspec
 import polars as pl
 
 from rc_analytics.configuration import Configuration, digest
+from rc_analytics.database import identifier
 from rc_analytics.drafts import copy_private
-from rc_analytics.engines import identifier
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.folder import drafting, publish
 from rc_analytics.evidence.manifest import MANIFEST, Manifest, Part, metric_columns

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rc_analytics.engines import connect, identifier
+from rc_analytics.database import connect, identifier
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.functions import define_text_functions
 from rc_analytics.evidence.queries import Query

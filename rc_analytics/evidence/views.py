@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rc_analytics.engines import literal
+from rc_analytics.database import literal
 from rc_analytics.tables import INTERNAL
 
 if TYPE_CHECKING:

@@ -5,17 +5,17 @@ import gzip
 import io
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
 
 import polars as pl
 
+from rc_analytics.database import literal, starting_parser
 from rc_analytics.drafts import discard, new_draft
-from rc_analytics.engines import WORKERS, connect, literal
+from rc_analytics.engines import WORKERS
 from rc_analytics.errors import InputError
 from rc_analytics.files import reading, writing
 
@@ -122,20 +122,9 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
         except (duckdb.Error, pl.exceptions.ComputeError, UnicodeDecodeError):
             return None
 
-    database, scratch = starting_database().result(), new_draft()
+    database, scratch = starting_parser().result(), new_draft()
     try:
         yield parse
     finally:
         reader.cache_clear()
         discard(scratch)
-
-
-@cache
-def starting_database() -> "Future[duckdb.DuckDBPyConnection]":
-    """DuckDB takes as long to start as a small run takes to score, so it starts on the side."""
-    import duckdb  # noqa: F401  (importing holds the GIL, so only connecting gains by a thread)
-
-    pool = ThreadPoolExecutor(1)
-    started = pool.submit(connect, threads=1)  # the chunks are what runs in parallel
-    pool.shutdown(wait=False)
-    return started

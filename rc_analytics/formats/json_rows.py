@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rc_analytics.database import starting_parser
 from rc_analytics.documents import decode, parse_json, read_stream
 from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError
@@ -28,7 +29,6 @@ from rc_analytics.formats.chunks import (
     read_blocks,
     refuse_too_wide,
     searchable,
-    starting_database,
 )
 from rc_analytics.formats.source import Source
 from rc_analytics.tables import Table
@@ -60,7 +60,7 @@ class _IrregularError(Exception):
 def json_source(path: Path, table: Table) -> Source:
     with opened(path) as file:
         is_list = re.match(rb"(\xef\xbb\xbf)?\s*\[", file.read(1024))
-    starting_database()
+    starting_parser()
     if is_list:
         batches = partial(_list_batches, path, table)
         return Source(str(path), batches, lambda row: f"{path}, row {row + 1}", path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rc_analytics.analysis.pairing import Ids, Run
-from rc_analytics.engines import literal
+from rc_analytics.database import literal
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.evidence.functions import define_text_functions

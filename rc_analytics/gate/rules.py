@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from rc_analytics.analysis.pairing import Ids
-from rc_analytics.engines import identifier
+from rc_analytics.database import identifier
 from rc_analytics.errors import quoted
 from rc_analytics.evidence.measures import percentile
 from rc_analytics.gate import score_rules

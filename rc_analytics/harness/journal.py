@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 import msgspec
 import polars as pl
 
+from rc_analytics.database import literal
 from rc_analytics.documents import convert, decode, parse_json
-from rc_analytics.engines import in_parallel, literal
+from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.formats.chunks import (
     ChunkParser,

@@ -8,8 +8,8 @@ from dataclasses import replace
 import msgspec
 import polars as pl
 
+from rc_analytics.database import connect
 from rc_analytics.drafts import discard
-from rc_analytics.engines import connect
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.evidence.evidence import Evidence
 from rc_analytics.formats.frames import frame_source

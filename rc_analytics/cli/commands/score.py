@@ -8,6 +8,7 @@ import click
 from rc_analytics.cli.console import working
 from rc_analytics.cli.options import Sectioned, given, scoring_options, under
 from rc_analytics.cli.results import show_ranking
+from rc_analytics.database import starting_parser
 from rc_analytics.errors import InputError, quoted
 
 if TYPE_CHECKING:
@@ -61,6 +62,9 @@ def command(style: str, **options: Any) -> None:
       rca score results.xlsx --reference-col gold --output-col old --output-col new
       rca score --reference-file ref.txt --output-file new.txt --metric chrf
     """
+    tables = (options["table"] or "", *options["items"], *options["outputs"])
+    if any(".jsonl" in name for name in tables):
+        starting_parser()  # now, so that it is ready once polars is imported
     with working("Scoring"):
         evidence = _score(given(options))
     show_ranking(evidence, style, options)
