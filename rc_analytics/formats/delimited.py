@@ -39,6 +39,7 @@ from rc_analytics.tables import Table
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _BATCH_ROWS = 20_000
+_TAIL_BYTES = 16 << 10
 _CHUNK_BLOCKS = 20  # a chunk is in memory three times over while it is parsed
 
 Row = tuple[int, list[str]]
@@ -230,8 +231,9 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
         if not head:
             yield None
             return
-        chunks = _whole_rows(in_chunks(chain([first[head.end() :]], blocks), _CHUNK_BLOCKS))
-        yield from in_parallel(partial(_parse, file.separator, schema), chunks)
+        chunks = in_chunks(chain([first[head.end() :]], blocks), _CHUNK_BLOCKS)
+        parse = partial(_parse, file.separator, schema)
+        yield from in_parallel(parse, _whole_rows(chunks, file.separator))
     except UnicodeError:
         yield None
 
@@ -262,12 +264,17 @@ def _strict_rows(separator: str, columns: int) -> str:
     return rf"^(({cell}({mark}{cell}){{{columns - 1}}})?\r?\n)*$"
 
 
-def _whole_rows(chunks: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+def _whole_rows(chunks: Iterator[list[bytes]], separator: str) -> Iterator[list[bytes]]:
     """Move each cut back out of a quoted cell. A stray quote can fool this, but not `_parse`."""
+    mark = re.escape(separator)
+    closing = re.compile(rf'(?<=[^"\r\n{mark}])"[\r\n{mark}]'.encode())
     rest = b""
     for blocks in chunks:
         chunk, rest = [rest, *blocks], b""
-        if sum(block.count(b'"') for block in chunk if b'"' in block) % 2:
+        # Counting quotes is slow, so it starts from one near the end that can only close a cell.
+        closed = closing.search(chunk[-1], len(chunk[-1]) - _TAIL_BYTES)
+        counted = [chunk[-1][closed.end() :]] if closed else chunk
+        if sum(block.count(b'"') for block in counted if b'"' in block) % 2:
             last = chunk.pop()
             end, is_open = len(last), 1
             while is_open and end:

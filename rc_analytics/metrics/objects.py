@@ -4,9 +4,9 @@ polars decodes JSON only to one known shape, and fails a whole column on one bad
 have any shape and are often broken, so each is parsed by msgspec, a batch at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, count
+from itertools import compress, count, repeat
 from operator import gt, length_hint
 from threading import Lock
 from typing import Any
@@ -18,7 +18,7 @@ from rc_analytics.metrics.metric import MALFORMED_OUTPUT, Metric, ReferenceRule,
 
 Object = dict[str, Any]
 
-_COUNTS = pl.Schema(dict.fromkeys(["matched", "output_keys", "reference_keys"], pl.Int32))
+_NO_OBJECT = -1
 _PARSED_AT_ONCE = 500  # few enough to stay in the processor's cache
 _LIKE_A_BOOLEAN = r"[:,\[]\s*-?([01]\b|[\d.]+[eE])"  # any number that could be 0 or 1
 _ABSENT = object()
@@ -42,15 +42,21 @@ def f1(output: pl.Expr, reference: pl.Expr) -> pl.Expr:
 
 def parse_object(text: str) -> Object | None:
     """The object that `text` is, or None if it is anything else or repeats a key."""
-    return _parse_all([text], [text.count(":")])[0]
+    return parse_objects(pl.Series([text]))[0]
 
 
 def parse_objects(texts: pl.Series) -> list[Object | None]:
     texts = texts.fill_null("")
-    return _parse_all(texts.to_list(), texts.str.count_matches(":", literal=True).to_list())
+    return _parsed(texts, _colons(texts))[0]
 
 
-def _parse_all(texts: list[str], colons: list[int]) -> list[Object | None]:
+def _colons(texts: pl.Series) -> pl.Series:
+    return texts.str.count_matches(":", literal=True)
+
+
+def _parsed(series: pl.Series, colons: pl.Series) -> tuple[list[Object | None], list[int]]:
+    """Each text's object, and its number of keys."""
+    texts = series.to_list()
     objects: list[Any] = []
     decoded = map(_decode, texts)
     while len(objects) < len(texts):
@@ -58,12 +64,13 @@ def _parse_all(texts: list[str], colons: list[int]) -> list[Object | None]:
             objects.extend(decoded)  # it stops at a bad text, and goes on from the next
         except (msgspec.DecodeError, RecursionError):
             objects.append(None)
-    for row in compress(count(), map(gt, colons, map(length_hint, objects))):
+    sizes = list(map(length_hint, objects, repeat(_NO_OBJECT)))
+    for row in compress(count(), map(gt, colons.to_list(), sizes)):
         with suppress(RecursionError):
             if objects[row] is None or not repeats_a_key(texts[row], objects[row]):
                 continue
-        objects[row] = None
-    return objects
+        objects[row], sizes[row] = None, _NO_OBJECT
+    return objects, sizes
 
 
 def repeats_a_key(text: str, parsed: Any) -> bool:
@@ -96,54 +103,60 @@ def _graded(output: pl.Expr, reference: pl.Expr, score: pl.Expr, usable: pl.Expr
 
 def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
     order = references.hash().arg_sort()  # so that a reference is parsed once for its candidates
-    outputs, references = outputs[order], references[order]
+    references = references[order]
     is_new = references.ne_missing(references.shift())
-    distinct, which = references.filter(is_new), is_new.cum_sum() - 1
-    is_plain = ~(
-        outputs.str.contains(_LIKE_A_BOOLEAN) | distinct.str.contains(_LIKE_A_BOOLEAN)[which]
-    )
-    texts, wanted_texts = outputs.to_list(), distinct.to_list()
-    colons, wanted_colons = (
-        t.str.count_matches(":", literal=True).to_list() for t in (outputs, distinct)
-    )
-    numbers, plain = which.to_list(), is_plain.to_list()
+    which = is_new.cum_sum() - 1
+    # Copied, the texts lie in memory in the order in which they are parsed.
+    texts, distinct = outputs[order] + "", references.filter(is_new) + ""
+    may_mislead = texts.str.contains(_LIKE_A_BOOLEAN)
+    may_mislead |= distinct.str.contains(_LIKE_A_BOOLEAN)[which]
+    colons, wanted_colons = _colons(texts), _colons(distinct)
 
     matched: list[int] = []
-    output_keys: list[int | None] = []
-    reference_keys: list[int | None] = []
+    output_keys: list[int] = []
+    reference_keys: list[int] = []
     with _ONE_PARSER:
         for start in range(0, len(texts), _PARSED_AT_ONCE):
-            rows = slice(start, start + _PARSED_AT_ONCE)
-            first = numbers[start]
-            theirs = slice(first, numbers[rows][-1] + 1)
-            parsed = _parse_all(wanted_texts[theirs], wanted_colons[theirs])
-            gots, wanteds = (
-                _parse_all(texts[rows], colons[rows]),
-                [parsed[n - first] for n in numbers[rows]],
-            )
-            output_keys += [None if got is None else len(got) for got in gots]
-            reference_keys += [None if wanted is None else len(wanted) for wanted in wanteds]
-            matched += map(_matches, gots, wanteds, plain[rows])
-    counts = pl.DataFrame([matched, output_keys, reference_keys], _COUNTS, orient="col")
-    return counts[order.arg_sort()]
+            own = start, _PARSED_AT_ONCE
+            numbers = which.slice(*own).to_list()
+            theirs = numbers[0], numbers[-1] + 1 - numbers[0]
+            gots, got_sizes = _parsed(texts.slice(*own), colons.slice(*own))
+            parsed, sizes = _parsed(distinct.slice(*theirs), wanted_colons.slice(*theirs))
+            wanteds = map(dict(enumerate(parsed, numbers[0])).get, numbers)
+            matched += _matches(gots, wanteds, may_mislead.slice(*own).to_list())
+            output_keys += got_sizes
+            reference_keys += sizes[len(reference_keys) - numbers[0] :]
+    counts = pl.DataFrame(
+        {
+            "matched": pl.Series(matched, dtype=pl.Int32),
+            "output_keys": pl.Series(output_keys, dtype=pl.Int32),
+            "reference_keys": pl.Series(reference_keys, dtype=pl.Int32)[which],
+        }
+    )
+    return counts[order.arg_sort()].select(pl.all().replace(_NO_OBJECT, None))
 
 
-def _matches(got: Object | None, wanted: Object | None, is_plain: bool) -> int:
-    """`is_plain`: no number here can equal a boolean, so Python's `==` is JSON's."""
-    if not got or not wanted:
-        return 0
-    try:
-        if not is_plain:
-            return sum(same_value(got.get(key, _ABSENT), value) for key, value in wanted.items())
-        if got == wanted:
-            return len(wanted)
+def _matches(
+    gots: list[Object | None], wanteds: Iterable[Object | None], may_mislead: list[bool]
+) -> Iterator[int]:
+    """`may_mislead`: a number here could be 0 or 1, which Python's `==` takes for a boolean."""
+    for got, wanted, is_delicate in zip(gots, wanteds, may_mislead, strict=True):
         matched = 0
-        for key, value in wanted.items():
-            if got.get(key, _ABSENT) == value:
-                matched += 1
-        return matched
-    except RecursionError:
-        return 0
+        try:
+            if not got or not wanted:
+                pass
+            elif is_delicate:
+                matched = sum(same_value(got.get(k, _ABSENT), v) for k, v in wanted.items())
+            elif got == wanted:
+                matched = len(wanted)
+            else:
+                pairs = got.items()
+                for pair in wanted.items():
+                    if pair in pairs:
+                        matched += 1
+        except RecursionError:
+            matched = 0
+        yield matched
 
 
 def _are_objects(texts: pl.Series) -> pl.Series:
