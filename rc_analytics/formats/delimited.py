@@ -267,7 +267,7 @@ def _strict_rows(separator: str, columns: int) -> str:
 def _whole_rows(chunks: Iterator[list[bytes]], separator: str) -> Iterator[list[bytes]]:
     """Move each cut back out of a quoted cell. A stray quote can fool this, but not `_parse`."""
     mark = re.escape(separator)
-    closing = re.compile(rf'(?<=[^"\r\n{mark}])"[\r\n{mark}]'.encode())
+    closing = re.compile(rf'"(?<=[^"\r\n{mark}]")[\r\n{mark}]'.encode())
     rest = b""
     for blocks in chunks:
         chunk, rest = [rest, *blocks], b""

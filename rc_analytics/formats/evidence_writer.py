@@ -117,16 +117,17 @@ def _configuration(evidence: Evidence, candidate_id: str) -> dict[str, Any]:
 def _results(evidence: Evidence) -> dict[str, pl.DataFrame]:
     """Each candidate's result for each item, in item order. The text is that of the first pass."""
     key = ["candidate_id", "item_id"]
-    firsts = evidence.receipts.sort("repeat").unique(key, keep="first")
-    replies = firsts.select(*key, "output", "error", "cost_usd", "latency_ms")
-    results = replies.join(evidence.scores.select(*key, "quality", "failure_kind"), on=key)
-    ordered = evidence.items.select("item_id").join(results, on="item_id", maintain_order="left")
-    ordered = ordered.select(key[0], *RESULT_FIELDS)
+    results = evidence.receipts
     if evidence.has_repeats:
         from rc_analytics.evidence.stability import pass_details
 
+        firsts = results.sort("repeat").unique(key, keep="first").drop("quality", "failure_kind")
+        results = firsts.join(evidence.scores.select(*key, "quality", "failure_kind"), on=key)
         details = pass_details(evidence.scores, evidence.receipts)
-        ordered = ordered.join(details, on=key, how="left", maintain_order="left")
+        results = results.select(key[0], *RESULT_FIELDS).join(details, on=key, how="left")
+    else:
+        results = results.select(key[0], *RESULT_FIELDS)
+    ordered = evidence.items.select("item_id").join(results, on="item_id", maintain_order="left")
     by_candidate = ordered.collect().partition_by("candidate_id", as_dict=True, include_key=False)
     return {name: rows for (name,), rows in by_candidate.items()}
 

@@ -31,13 +31,13 @@ _SCORE, _REASON = pl.col("score"), pl.col("reason")
 
 def grade(rows: pl.DataFrame, scorers: Mapping[str, Scorer]) -> pl.DataFrame:
     """The rows with a status, a failure kind, and each metric's score and reason."""
-    rows = rows.with_columns(
-        _ERROR.fill_null(pl.when(_OUTPUT.is_null()).then(pl.lit(MISSING_OUTPUT)))
-    )
+    if rows["output"].has_nulls():
+        missing = pl.when(_OUTPUT.is_null()).then(pl.lit(MISSING_OUTPUT))
+        rows = rows.with_columns(_ERROR.fill_null(missing))
     read = {"output", "error", "reference", REFERENCES}.union(
         *(s.columns for s in scorers.values())
     )
-    cases = rows.select(name for name in rows.columns if name in read)
+    cases = rows[[name for name in rows.columns if name in read]]
     if REFERENCES in cases.columns and not cases[REFERENCES].count():
         cases = cases.drop(REFERENCES)
     sample = cases.head(_SAMPLE_ROWS)

@@ -154,7 +154,8 @@ def _text(column: Column, values: pl.Series, source: Source) -> pl.Series:
         return text.set(text.str.contains(r"^\s*(?i:false)?\s*$"), None)
     if source.has_nulls or column.name == "input":
         return text
-    return text.set(~text.str.contains(r"\S"), None)
+    is_filled = text.str.contains(r"\S")
+    return text if is_filled.all() else text.set(~is_filled, None)
 
 
 def _plain(values: pl.Series) -> pl.Series:

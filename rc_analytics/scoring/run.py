@@ -81,7 +81,8 @@ class Run:
             items = with_references(items, self.items)
             self.found.has_references |= REFERENCES in items.columns
             items = self._named(items, self.found.item_names, "item_")
-            items = items.with_columns(pl.col("input").fill_null(""))
+            if items["input"].has_nulls():
+                items = items.with_columns(pl.col("input").fill_null(""))
             self._check_references(items)
             self.found.item_count += items.height
             self._note_shape(items)
