@@ -1,8 +1,11 @@
 """How this package runs polars and threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain, islice, pairwise, takewhile
+from threading import Event
 from typing import TypeVar
 
 import polars as pl
@@ -15,16 +18,37 @@ PLACES = 12
 _SUM_SCALE = 1e15
 
 
-def in_parallel(work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
+def in_parallel(
+    work: Callable[[T], R], jobs: Iterable[T], ahead: int = WORKERS
+) -> Generator[R, None, None]:
     """Like `map`, on all cores, and never more than a few jobs ahead of the caller."""
     with ThreadPoolExecutor(WORKERS) as pool:
         running: deque[Future[R]] = deque()
         for job in jobs:
             running.append(pool.submit(work, job))
-            if len(running) > WORKERS:
+            if len(running) > ahead:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def read_in_parallel(work: Callable[[T], R], jobs: Iterator[T]) -> Iterator[R]:
+    """`in_parallel`, where the workers take turns to read a job, and so find it in their cache."""
+
+    def step(turn: tuple[Event, Event]) -> list[R]:
+        own, following = turn
+        own.wait()
+        try:
+            job = list(islice(jobs, 1))
+        finally:
+            following.set()
+        return list(map(work, job))
+
+    first = Event()
+    first.set()
+    turns = pairwise(chain([first], iter(Event, None)))
+    with closing(in_parallel(step, turns, ahead=WORKERS + 2)) as steps:
+        yield from chain.from_iterable(takewhile(bool, steps))
 
 
 def frame_bytes(frame: pl.DataFrame) -> int:

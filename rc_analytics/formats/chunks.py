@@ -60,6 +60,7 @@ def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
 
 def in_chunks(blocks: Iterator[bytes], most: int | None = None) -> Iterator[list[bytes]]:
     """Blocks are small, so that their memory is reused. A chunk has enough to be worth a query."""
+    bytes(30 << 20)  # once glibc has freed this much at once, it keeps a chunk's pages for the next
     while chunk := list(islice(blocks, min(BLOCKS_PER_CHUNK, most or BLOCKS_PER_CHUNK))):
         yield chunk
 

@@ -17,7 +17,7 @@ from typing import IO
 
 import polars as pl
 
-from rc_analytics.engines import in_parallel
+from rc_analytics.engines import read_in_parallel
 from rc_analytics.errors import InputError, listing, quoted
 from rc_analytics.formats.chunks import (
     LINE_TOO_LONG,
@@ -233,7 +233,7 @@ def _regular_cells(file: _File, schema: pl.Schema) -> Iterator[pl.DataFrame | No
             return
         chunks = in_chunks(chain([first[head.end() :]], blocks), _CHUNK_BLOCKS)
         parse = partial(_parse, file.separator, schema)
-        yield from in_parallel(parse, _whole_rows(chunks, file.separator))
+        yield from read_in_parallel(parse, _whole_rows(chunks, file.separator))
     except UnicodeError:
         yield None
 
@@ -250,7 +250,7 @@ def _parse(separator: str, schema: pl.Schema, chunk: list[bytes]) -> pl.DataFram
             strict = _strict_rows(separator, len(schema))
             if not searchable([content]).str.contains(strict).all():
                 return None
-        elif b"\r" in content and searchable(chunk).str.contains(r"\r[^\n]").any():
+        elif b"\r" in content and re.search(rb"\r[^\n]", content):
             return None
     except pl.exceptions.PolarsError:
         return None

@@ -18,7 +18,7 @@ import polars as pl
 
 from rc_analytics.database import starting_parser
 from rc_analytics.documents import decode, parse_json, read_stream
-from rc_analytics.engines import in_parallel
+from rc_analytics.engines import in_parallel, read_in_parallel
 from rc_analytics.errors import InputError
 from rc_analytics.formats.chunks import (
     MAX_COLUMNS,
@@ -104,7 +104,7 @@ def _line_batches(path: Path, table: Table) -> Iterator[pl.DataFrame]:
             raise
 
     with chunk_parser("read_json") as parse:
-        yield from in_parallel(read, enumerate(in_chunks(read_blocks(path))))
+        yield from read_in_parallel(read, enumerate(in_chunks(read_blocks(path))))
 
 
 def _chunk_rows(chunk: list[bytes], path: Path, table: Table, parse: ChunkParser) -> pl.DataFrame:
@@ -240,10 +240,11 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
         return int(within.str.count_matches(rf"({names})\s*:\s*({value})").sum())
 
     amounts = [key for key in columns if kinds[key] is _NUMBER]
-    if suspects := [key for key in amounts if ((columns[key] == 0) | (columns[key] == 1)).any()]:
-        with_booleans = text().filter(text().str.contains("true|false"))
-        if found(suspects, "true|false", with_booleans):
-            return True
+    for number, word in enumerate(("false", "true")):
+        if suspects := [key for key in amounts if (columns[key] == number).any()]:
+            blocks = list(filter(re.compile(word.encode()).search, chunk))
+            if blocks and found(suspects, word, searchable(blocks)):
+                return True
     for key, values in columns.items():
         if kinds[key] is not _TEXT:
             continue
