@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
@@ -25,13 +26,14 @@ class Spend:
     @staticmethod
     def aggregates() -> dict[str, pl.Expr]:
         cost = pl.col("cost_usd")
+        unpriced_errors = (cost.is_null() & ~ANSWERED).sum()
         return {
             "known": cost.sum(),
             "dearest": cost.max(),
             "calls": pl.len(),
-            "answers": ANSWERED.sum(),
-            "unpriced_answers": (cost.is_null() & ANSWERED).sum(),
-            "unpriced_errors": (cost.is_null() & ~ANSWERED).sum(),
+            "answers": pl.len() - pl.col("error").count(),
+            "unpriced_answers": pl.len() - cost.count() - unpriced_errors,
+            "unpriced_errors": unpriced_errors,
         }
 
     @property
@@ -54,10 +56,8 @@ def answer_latencies(receipts: pl.LazyFrame, candidates: list[str]) -> dict[str,
     return {name: rows.to_series() for (name,), rows in split.items()}
 
 
-def percentile(values: pl.Series, percent: int) -> float:
-    """The nearest-rank percentile: the smallest value that `percent` of them do not exceed."""
-    rank = math.ceil(len(values) * percent / 100)
-    position = (rank - 1) / max(len(values) - 1, 1)
-    value = values.quantile(position, "nearest")
-    assert isinstance(value, float)
-    return value
+def percentiles(values: pl.Series, *percents: int) -> list[float]:
+    """Nearest-rank percentiles: each is the smallest value that so many in 100 do not exceed."""
+    ranks = (math.ceil(len(values) * percent / 100) for percent in percents)
+    positions = [(rank - 1) / max(len(values) - 1, 1) for rank in ranks]
+    return cast(list[float], values.quantile(positions, "nearest"))

@@ -9,7 +9,7 @@ import polars as pl
 
 from rc_analytics.engines import exact_sum, settled, significant
 from rc_analytics.evidence.manifest import Manifest, Objective, metric_columns
-from rc_analytics.evidence.measures import ANSWERED, Spend, answer_latencies, percentile
+from rc_analytics.evidence.measures import ANSWERED, Spend, answer_latencies, percentiles
 from rc_analytics.metrics.corpus import corpus_figures
 from rc_analytics.metrics.metric import LEFT_OUT, MISSED
 from rc_analytics.statistics.intervals import Mean
@@ -205,8 +205,9 @@ def _latency(values: pl.Series | None) -> dict[str, Any]:
     if values is None or values.has_nulls():
         return {}
     mean = significant(float(values.sum()) / len(values))
-    percentiles = {f"p{n}_latency_ms": percentile(values, n) for n in (50, 95, 99)}
-    return {"latency_known": True, "mean_latency_ms": mean, **percentiles}
+    names = ("mean_latency_ms", "p50_latency_ms", "p95_latency_ms", "p99_latency_ms")
+    times = zip(names, [mean, *percentiles(values, 50, 95, 99)], strict=True)
+    return {"latency_known": True, **dict(times)}
 
 
 def _judge_spend(receipts: pl.LazyFrame) -> dict[str, float]:

@@ -8,7 +8,7 @@ import polars as pl
 from rc_analytics.analysis.pairing import Ids
 from rc_analytics.database import identifier
 from rc_analytics.errors import quoted
-from rc_analytics.evidence.measures import percentile
+from rc_analytics.evidence.measures import percentiles
 from rc_analytics.gate import score_rules
 from rc_analytics.gate.facts import Facts
 from rc_analytics.gate.policy import MetricPin, MustPass
@@ -144,9 +144,9 @@ def _p95_latency(facts: Facts, ask: Ask) -> Measurement:
     if answers.is_empty() or answers.has_nulls():
         return Measurement(doubt=LATENCY_UNKNOWN)
     calls = pl.concat([answers, errors])
-    low = high = percentile(answers, 95)
+    low = high = percentiles(answers, 95)[0]
     if not errors.is_empty():
-        low, high = (max(low, percentile(calls.fill_null(time), 95)) for time in (0.0, math.inf))
+        low, high = (max(low, *percentiles(calls.fill_null(time), 95)) for time in (0.0, math.inf))
     return Measurement(
         low, high, calls.count(), len(calls), LATENCY_UNKNOWN, worst_case_counts=True
     )

@@ -10,6 +10,7 @@ import polars as pl
 
 from rc_analytics.dtypes import concatenated, is_mixed, kinds
 from rc_analytics.engines import frame_bytes, in_parallel
+from rc_analytics.scoring.rows import ROW
 from rc_analytics.tables import INTERNAL
 
 MEMORY_BYTES = 640 << 20
@@ -58,8 +59,10 @@ def partitions(
     if not overflow:
         rest = iter(outputs)
         first = list(islice(rest, 1))  # this sets the readers going while the items are indexed
-        every = concatenated(held).rechunk()
+        every = concatenated(held)
         held.clear()
+        for name in set(every.columns) - {"item_id", ROW}:  # what each output will look up
+            every.replace_column(every.get_column_index(name), every[name].rechunk())
         yield every, chain(first, rest)
         return
 
