@@ -250,7 +250,7 @@ def _parse(separator: str, schema: pl.Schema, chunk: list[bytes]) -> pl.DataFram
             strict = _strict_rows(separator, len(schema))
             if not searchable([content]).str.contains(strict).all():
                 return None
-        elif b"\r" in content and re.search(rb"\r[^\n]", content):
+        elif b"\r" in content and searchable(chunk).str.contains(r"\r[^\n]").any():
             return None
     except pl.exceptions.PolarsError:
         return None

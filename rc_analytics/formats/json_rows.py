@@ -242,8 +242,8 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
     amounts = [key for key in columns if kinds[key] is _NUMBER]
     for number, word in enumerate(("false", "true")):
         if suspects := [key for key in amounts if (columns[key] == number).any()]:
-            blocks = list(filter(re.compile(word.encode()).search, chunk))
-            if blocks and found(suspects, word, searchable(blocks)):
+            with_word = text().filter(text().str.contains(word, literal=True))
+            if len(with_word) and found(suspects, word, with_word):
                 return True
     for key, values in columns.items():
         if kinds[key] is not _TEXT:
