@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
 
@@ -27,6 +27,7 @@ BLOCKS_PER_CHUNK = 48
 MAX_ROW_BYTES = 256 << 20
 MAX_COLUMNS = 10_000
 LINE_TOO_LONG = "line_too_long"
+_SEARCHED_AT_ONCE = 8
 
 # A decoder fails a block ahead of the line being read. Marking the spot lets us name the line.
 UNDECODED, MARK_UNDECODED = "\udc80", "rca-mark"
@@ -95,8 +96,17 @@ def refuse_too_wide(columns: int, place: object) -> None:
 
 
 def searchable(blocks: list[bytes]) -> pl.Series:
-    """The blocks as texts, after an empty one: polars copies a first value twice more."""
-    return pl.Series([b"", *blocks]).cast(pl.String)
+    """The blocks as texts, and an empty one: polars would copy a lone text at each step."""
+    return pl.Series([*blocks, b""]).cast(pl.String)
+
+
+def matching(blocks: list[bytes], pattern: str) -> list[bytes]:
+    """The blocks that hold a pattern. Searched a few at a time, their copies stay in the cache."""
+    found: list[bytes] = []
+    for start in range(0, len(blocks), _SEARCHED_AT_ONCE):
+        some = blocks[start : start + _SEARCHED_AT_ONCE]
+        found += compress(some, searchable(some).str.contains(pattern))
+    return found
 
 
 @contextmanager

@@ -27,6 +27,7 @@ from rc_analytics.formats.chunks import (
     UNDECODED,
     bounded_lines,
     in_chunks,
+    matching,
     opened,
     read_blocks,
     refuse_too_wide,
@@ -250,7 +251,7 @@ def _parse(separator: str, schema: pl.Schema, chunk: list[bytes]) -> pl.DataFram
             strict = _strict_rows(separator, len(schema))
             if not searchable([content]).str.contains(strict).all():
                 return None
-        elif b"\r" in content and searchable(chunk).str.contains(r"\r[^\n]").any():
+        elif b"\r" in content and matching(chunk, r"\r[^\n]"):
             return None
     except pl.exceptions.PolarsError:
         return None

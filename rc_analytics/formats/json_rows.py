@@ -8,7 +8,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from rc_analytics.formats.chunks import (
     ChunkParser,
     chunk_parser,
     in_chunks,
+    matching,
     opened,
     read_blocks,
     refuse_too_wide,
@@ -45,6 +46,7 @@ _TEXT: _Kind = ("x", "x")
 _NUMBER: _Kind = (0.5, 0.5)
 _ANY: _Kind = ([], {})
 
+_BOOLEAN = "true|false"
 _INEXACT = r"-?\d+[.eE]|-0\b|NaN"
 _RESPELLED = r"-?(\d+\.\d+0\b|\d+(\.\d+)?[eE]|\d+\.\d{16}|\d{16,}\.|0\.00000)"
 
@@ -233,30 +235,34 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
 
     The values show which changes are possible, so that the text seldom has to be searched.
     """
-    text = cache(partial(searchable, chunk))
-
-    def found(keys: list[str], value: str, within: pl.Series) -> int:
-        names = "|".join(pl.escape_regex(msgspec.json.encode(key).decode()) for key in keys)
-        return int(within.str.count_matches(rf"({names})\s*:\s*({value})").sum())
-
     amounts = [key for key in columns if kinds[key] is _NUMBER]
-    for number, word in enumerate(("false", "true")):
-        if suspects := [key for key in amounts if (columns[key] == number).any()]:
-            with_word = text().filter(text().str.contains(word, literal=True))
-            if len(with_word) and found(suspects, word, with_word):
-                return True
+    if suspects := [key for key in amounts if ((columns[key] == 0) | (columns[key] == 1)).any()]:
+        with_booleans = matching(chunk, _BOOLEAN)  # a quick search, which leaves few for the slow
+        if matching(with_booleans, _member(suspects, _BOOLEAN)):
+            return True
     for key, values in columns.items():
         if kinds[key] is not _TEXT:
             continue
         initial = values.cast(pl.Binary).bin.get(0, null_on_oob=True)
         if (is_numeric := (initial <= ord("9")) | (initial == ord("N"))).any():
             is_inexact = values.filter(is_numeric).str.contains(r"^-?\d+[.e]|^0$|NaN")
-            if is_inexact.any() and found([key], _INEXACT, text()):
+            if is_inexact.any() and matching(chunk, _member([key], _INEXACT)):
                 return True
         if (is_bracketed := (initial == ord("{")) | (initial == ord("["))).any():
             is_spaced = values.str.contains(r'^\{\s*"[^"]*":\s')  # which DuckDB never writes
-            if (is_bracketed & ~is_spaced).any() and found([key], r"[{\[]", text()):
-                respelled = text().str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum()
-                if respelled > (found(amounts, _RESPELLED, text()) if amounts else 0):
-                    return True
+            if (is_bracketed & ~is_spaced).any() and _has_respelled_number(key, amounts, chunk):
+                return True
     return False
+
+
+def _has_respelled_number(key: str, amounts: list[str], chunk: list[bytes]) -> bool:
+    """Whether an object or a list under `key` may hold a number that DuckDB writes otherwise."""
+    text = searchable(matching(chunk, _member([key], r"[{\[]")))
+    in_amounts = text.str.count_matches(_member(amounts, _RESPELLED)).sum() if amounts else 0
+    return text.str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum() > in_amounts
+
+
+def _member(keys: list[str], value: str) -> str:
+    """A pattern for any of the keys with such a value."""
+    names = "|".join(pl.escape_regex(msgspec.json.encode(key).decode()) for key in keys)
+    return rf"({names})\s*:\s*({value})"

@@ -21,8 +21,8 @@ from rc_analytics.formats.chunks import (
     ChunkParser,
     chunk_parser,
     in_chunks,
+    matching,
     read_blocks,
-    searchable,
 )
 from rc_analytics.harness.statuses import CASE_STATUS, CHECK_STATUS, derived_statuses
 
@@ -142,7 +142,7 @@ def _parsed(chunk: _Chunk, shape: str, parse: ChunkParser) -> pl.DataFrame:
 def _refuse_misspelt_keys(chunk: _Chunk, parse: ChunkParser) -> None:
     """Other keys are the team's own, but to ignore `Error` would let a crashed case pass."""
     pattern = rf'"(?:{"|".join(_MISSPELT)})"\s*:'
-    if not searchable(chunk.blocks).str.contains(pattern).any():
+    if not matching(chunk.blocks, pattern):
         return  # listing every row's keys takes a second parse
     rows = _parsed(chunk, "records = false, columns = {'row': 'map(varchar, json)'}", parse)
     keys = rows.select("case", key=pl.col("row").map.keys()).explode("key")

@@ -92,6 +92,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(resave):
         pytest.param(line('"output":"\\ud83d"'), "half of a character", id="half-an-emoji"),
         pytest.param(line('"output":"café"'), "UTF-8", id="latin-1"),
         pytest.param(line('"output":"x","cost_usd":true'), "cost_usd", id="boolean-cost"),
+        pytest.param(line('"output":"x","cost_usd": false'), "cost_usd", id="false-cost"),
         pytest.param(line('"output":"x","cost_usd":Infinity'), "cost_usd", id="infinite-cost"),
         pytest.param(line('"output":"x"', item="zz"), "zz", id="unknown-item"),
     ],
@@ -127,6 +128,17 @@ def test_the_last_row_may_differ_from_all_before_it(first, last, read, block_byt
     with small_chunks(block_bytes):
         values = column(rc.score(items(*(row["item_id"] for row in rows)), outputs), *last)
     assert [values[0], values[-1]] == read
+
+
+def test_a_boolean_cost_is_found_in_any_block_of_a_chunk(monkeypatch):
+    monkeypatch.setattr("rc_analytics.formats.chunks.BLOCK_BYTES", 1)
+    rows = [row | {"output": "false", "cost_usd": 0} for row in answers(20)]
+    known = items(*(row["item_id"] for row in rows))
+    assert column(rc.score(known, write("o.jsonl", json_lines(rows))), "cost_usd") == [0] * 20
+    for number in (7, 8, 19):
+        changed = [row | {"cost_usd": False} if row is rows[number] else row for row in rows]
+        error = refusal(known, write("o.jsonl", json_lines(changed)))
+        assert error.place == f"o.jsonl, line {number + 1}"
 
 
 def test_nesting_deeper_than_the_stack_is_refused():
