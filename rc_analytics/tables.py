@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
@@ -120,7 +120,6 @@ INTERNAL = "__"
 RESERVED = frozenset({*ITEMS.schema, *RECEIPTS.schema, "references", "run", "spread"})
 
 
-@lru_cache(maxsize=1024)
 def spelling(header: str) -> str:
     """`Item ID`, `itemId` and ` item_id` are one name."""
     return re.sub(r"[\s_-]", "", header).casefold()

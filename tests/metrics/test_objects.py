@@ -66,6 +66,13 @@ def test_f1_refuses_a_reference_that_is_no_object():
     assert refusal(items, outputs_for({"a": "{}"}), metric="f1").place == "items.csv, line 4"
 
 
+def test_rows_that_share_references_score_as_each_does_alone(monkeypatch):
+    monkeypatch.setattr("rc_analytics.metrics.objects._PARSED_AT_ONCE", 3)
+    texts = ['{"a": 1}', '{"a": true, "b": 2}', '{"b": 2, "b": 2}', "{}", '{"a": 1', '{"b": 2.0}']
+    cases = [(output, reference) for reference in texts[:2] + texts[-1:] for output in texts[:-1]]
+    assert grade(cases) == [grade([case])[0] for case in cases]
+
+
 @given(st.lists(st.tuples(objects, objects.filter(bool)), min_size=1, max_size=10))
 def test_scores_follow_from_the_fields_that_are_spelled_alike(cases):
     def fields(members):
