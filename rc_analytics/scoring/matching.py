@@ -23,7 +23,8 @@ class Matcher:
         self, items: pl.DataFrame, item_rows: Rows, output_rows: Rows, roster: Roster
     ) -> None:
         self._item_rows, self._output_rows, self._roster = item_rows, output_rows, roster
-        self._ids, self._content = items["item_id"], items.drop("item_id", ROW).rechunk()
+        content = [name for name in items.columns if name not in ("item_id", ROW)]
+        self._ids, self._content = items["item_id"], items[content].rechunk()
         self._item_bytes = frame_bytes(self._content) / max(items.height, 1)
         for seed in count():
             self._index = IdIndex(self._ids, seed)

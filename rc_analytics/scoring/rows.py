@@ -136,10 +136,10 @@ def _worthwhile(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             held.append(batch)
             size += frame_bytes(batch)
             if size >= BATCH_BYTES:
-                yield pl.concat(held)
+                yield pl.concat(held).rechunk()
                 held, size = [], 0
         if held:
-            yield pl.concat(held)
+            yield pl.concat(held).rechunk()
 
 
 def _text(column: Column, values: pl.Series, source: Source) -> pl.Series:
