@@ -3,16 +3,17 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import starmap
 
 import polars as pl
 
 from rc_analytics.dtypes import as_text
+from rc_analytics.engines import in_parallel
 from rc_analytics.errors import InputError, listing
 from rc_analytics.formats.columns import Columns, Mapper, as_candidates, refuse_unknown
 from rc_analytics.formats.request import Submission
 from rc_analytics.formats.source import Source
-from rc_analytics.formats.spool import spooled
+from rc_analytics.formats.spool import Spool
 from rc_analytics.formats.tabular import Reading, Tabular, several
 from rc_analytics.tables import ITEMS, OUTPUTS, REFERENCES, Table, spelling
 
@@ -27,20 +28,39 @@ def long_submission(
     """A further column stays with the items, unless it differs between the rows of one."""
     refuse_unknown(columns)
     groups = [Mapper(_BOTH, columns).open(one, reading) for one in several(table)]
-    sources = list(map(spooled, as_candidates(groups, candidate_id)))
-    for source in sources:
-        for rows in islice(source.batches(), 1):
-            _require_columns(rows.columns, source.name)
-    repeated = RepeatedItems(sources, "give each row of an item the same input and reference")
+    tables = list(map(_LongTable, as_candidates(groups, candidate_id)))
+    fix = "give each row of an item the same input and reference"
+    repeated = RepeatedItems([replace(t.source, batches=t.read) for t in tables], fix)
     of_outputs = _OF_OUTPUTS | repeated.varying
-
-    def outputs(source: Source) -> Iterator[pl.DataFrame]:
-        for rows in source.batches():
-            ids = _id_headers(rows)
-            yield rows[[n for n in rows.columns if spelling(n) in of_outputs or n in ids]]
-
-    replies = [replace(source, batches=partial(outputs, source)) for source in sources]
+    replies = [replace(t.source, batches=partial(t.outputs, of_outputs)) for t in tables]
     return Submission(repeated.items(without=of_outputs), replies)
+
+
+class _LongTable:
+    """A source that is read once and kept, with the long texts apart from what outputs need."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._texts, self._rest = Spool(), Spool()
+        self._is_kept = False
+
+    def read(self) -> Iterator[pl.DataFrame]:
+        if self._is_kept:
+            for texts, rest in zip(self._texts, self._rest, strict=True):
+                yield pl.DataFrame([*texts, *rest])
+            return
+        for number, rows in enumerate(self.source.batches()):
+            if not number:
+                _require_columns(rows.columns, self.source.name)
+            self._texts.add(pl.DataFrame([c for c in rows if spelling(c.name) in _CONTENT]))
+            self._rest.add(pl.DataFrame([c for c in rows if spelling(c.name) not in _CONTENT]))
+            yield rows
+        self._is_kept = True
+
+    def outputs(self, spellings: Collection[str]) -> Iterator[pl.DataFrame]:
+        for rows in self._rest:
+            ids = _id_headers(rows)
+            yield rows[[n for n in rows.columns if spelling(n) in spellings or n in ids]]
 
 
 class RepeatedItems:
@@ -48,28 +68,26 @@ class RepeatedItems:
 
     def __init__(self, sources: Sequence[Source], fix: str) -> None:
         self._sources = sources
-        parts = [
-            _hashes(rows, source).with_columns(_source=number)
-            for number, source in enumerate(sources)
-            for rows in source.batches()
-        ]
-        empty = pl.DataFrame(schema={"_id": pl.UInt64, "_source": pl.Int32})
-        hashes = pl.concat([empty, *parts], how="diagonal").with_columns(
-            _row=pl.int_range(pl.len(), dtype=pl.UInt32).over("_source")
-        )
-        hashes = hashes.drop_nulls("_id")  # the scorer finds these again among the outputs
-        firsts = hashes.with_row_index("_n").select(pl.col("_n").first().over("_id"))["_n"]
-        differs = {c.name: c.ne_missing(c[firsts]) for c in hashes if not c.name.startswith("_")}
+        none = pl.DataFrame(schema={"_id": pl.UInt64, "_source": pl.Int32, "_row": pl.UInt32})
+        hashes = pl.concat([none, *starmap(_numbered_hashes, enumerate(sources))], how="diagonal")
+        # Rows with no id are left out: the scorer finds them again among the outputs.
+        ranked = hashes.select(pl.arg_sort_by("_id", nulls_last=True, maintain_order=True))
+        order = ranked.to_series().head(hashes["_id"].count())
+        ids = hashes["_id"][order]
+        is_first = ids.ne_missing(ids.shift())
+        firsts = order.set(~is_first, None).forward_fill()
+        cells = (column.rechunk() for column in hashes if not column.name.startswith("_"))
+        differs = {column.name: column[order].ne_missing(column[firsts]) for column in cells}
         for name in (name for name in _CONTENT if name in differs):
-            for row in differs[name].arg_true().head(1):
+            for at in differs[name].arg_true().bottom_k_by(order.filter(differs[name]), 1):
                 here, earlier = (
                     sources[hashes["_source"][n]].locate(hashes["_row"][n])
-                    for n in (row, firsts[row])
+                    for n in (order[at], firsts[at])
                 )
                 raise InputError(here, f"this item has another {name} at {earlier}", fix)
         self.varying = {name for name, rows in differs.items() if rows.any()}
         """The columns, by `spelling`, that differ between the rows of some item."""
-        self._firsts = hashes.filter(pl.col("_id").is_first_distinct()).select("_source", "_row")
+        self._firsts = hashes[["_source", "_row"]][order.filter(is_first).sort()]
 
     def items(self, without: Collection[str] = ()) -> list[Source]:
         """Each item from the first row that has it, less the columns spelled as in `without`."""
@@ -106,7 +124,14 @@ def _id_headers(rows: pl.DataFrame) -> list[str]:
     return [name for name, column in ITEMS.match(rows.columns).items() if column.kind == "id"]
 
 
-def _hashes(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
+def _numbered_hashes(number: int, source: Source) -> pl.DataFrame:
+    none = pl.DataFrame(schema={"_id": pl.UInt64})
+    parts = in_parallel(partial(_hashes, source), source.batches())
+    hashes = pl.concat([none, *parts], how="diagonal")
+    return hashes.with_row_index("_row").with_columns(_source=number)
+
+
+def _hashes(source: Source, rows: pl.DataFrame) -> pl.DataFrame:
     """A hash in place of each cell that could be the item's, so that no text stays in memory."""
     headers = _id_headers(rows)
     ids = as_text(rows[headers[0]]) if headers else pl.repeat("", rows.height, eager=True)
