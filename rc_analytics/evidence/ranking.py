@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -71,15 +72,17 @@ def rank(
     scores: pl.LazyFrame, receipts: pl.LazyFrame, labels: Mapping[str, str], manifest: Manifest
 ) -> list[Standing]:
     columns = metric_columns(manifest.metrics)
-    *tallies, kinds, spends = pl.collect_all(
-        [
-            *(_tally(scores, column) for column in columns),
-            scores.drop_nulls("failure_kind").group_by("candidate_id", "failure_kind").len(),
-            receipts.group_by("candidate_id").agg(**Spend.aggregates()),
-        ],
-        engine="streaming",
-    )
-    timed = answer_latencies(receipts, list(labels))
+    with ThreadPoolExecutor(1) as side:  # percentiles use one core, and would leave the rest idle
+        timing = side.submit(_latencies, receipts, list(labels))
+        *tallies, kinds, spends = pl.collect_all(
+            [
+                *(_tally(scores, column) for column in columns),
+                scores.drop_nulls("failure_kind").group_by("candidate_id", "failure_kind").len(),
+                receipts.group_by("candidate_id").agg(**Spend.aggregates()),
+            ],
+            engine="streaming",
+        )
+    latencies = timing.result()
     pooled = {
         name: figure.by(receipts, "candidate_id")
         for name, figure in corpus_figures(columns).items()
@@ -106,7 +109,7 @@ def rank(
             cost_per_answer_usd=spend.per_answer,
             cost_known=spend.total is not None,
             unpriced_errors=spend.unpriced_errors,
-            **_latency(timed.get(name)),
+            **latencies.get(name, {}),
             metrics={metric: tally.mean for metric, tally in by_metric.items()}
             | {figure: values.get(name) for figure, values in pooled.items()},
             failure_breakdown=dict(sorted(kinds.filter(own).drop("candidate_id").rows())),
@@ -200,14 +203,20 @@ def _mean(groups: list[dict[str, Any]], *sums: str) -> float | None:
     return settled(total / items) if items else None
 
 
-def _latency(values: pl.Series | None) -> dict[str, Any]:
-    """Figures over a candidate's answers, if every one of them was timed."""
-    if values is None or values.has_nulls():
-        return {}
-    mean = significant(float(values.sum()) / len(values))
-    names = ("mean_latency_ms", "p50_latency_ms", "p95_latency_ms", "p99_latency_ms")
-    times = zip(names, [mean, *percentiles(values, 50, 95, 99)], strict=True)
-    return {"latency_known": True, **dict(times)}
+def _latencies(receipts: pl.LazyFrame, candidates: list[str]) -> dict[str, dict[str, Any]]:
+    """Figures over each candidate's answers, if every one of them was timed."""
+    figures = {}
+    for name, times in answer_latencies(receipts, candidates).items():
+        if not times.has_nulls():
+            p50, p95, p99 = percentiles(times, 50, 95, 99)
+            figures[name] = {
+                "latency_known": True,
+                "mean_latency_ms": significant(float(times.sum()) / len(times)),
+                "p50_latency_ms": p50,
+                "p95_latency_ms": p95,
+                "p99_latency_ms": p99,
+            }
+    return figures
 
 
 def _judge_spend(receipts: pl.LazyFrame) -> dict[str, float]:

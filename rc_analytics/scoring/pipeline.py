@@ -39,6 +39,8 @@ def build_evidence(
             for some_items, outputs in partitions(*read, Path(scratch)):
                 run.score(some_items, outputs, receipts, scores)
             candidates.add(run.candidates(configurations or {}))
+            for writer in writers:  # so that their last parts are written side by side
+                writer.flush()
             tables = Tables(*(writer.finish() for writer in writers))
         return run.manifest(tables, partial(Evidence, draft))
 
