@@ -33,9 +33,10 @@ def in_parallel(
 
 
 def read_in_parallel(work: Callable[[T], R], jobs: Iterator[T]) -> Iterator[R]:
-    """`in_parallel`, where the workers take turns to read a job, and so find it in their cache."""
+    """`in_parallel`, where workers take turns to read a job, so it is in their core's cache."""
 
     def step(turn: tuple[Event, Event]) -> list[R]:
+        """One result, or none once the jobs have run out."""
         own, following = turn
         own.wait()
         try:
@@ -47,6 +48,7 @@ def read_in_parallel(work: Callable[[T], R], jobs: Iterator[T]) -> Iterator[R]:
     first = Event()
     first.set()
     turns = pairwise(chain([first], iter(Event, None)))
+    # A job that waits has not been read and takes no memory, so more of them can wait.
     with closing(in_parallel(step, turns, ahead=WORKERS + 2)) as steps:
         yield from chain.from_iterable(takewhile(bool, steps))
 

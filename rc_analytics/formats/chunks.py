@@ -6,7 +6,7 @@ import io
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import compress, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr, BinaryIO, cast
@@ -51,7 +51,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
-    """The file as UTF-8 with no byte-order mark, cut only after a line feed."""
+    """The file as UTF-8 with no byte-order mark, cut only at the end of a line."""
     with opened(path) as file:
         blocks = _recoded(file, path, encoding) if encoding else _cut(file, path)
         for first in islice(blocks, 1):
@@ -61,9 +61,15 @@ def read_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
 
 def in_chunks(blocks: Iterator[bytes], most: int | None = None) -> Iterator[list[bytes]]:
     """Blocks are small, so that their memory is reused. A chunk has enough to be worth a query."""
-    bytes(30 << 20)  # once glibc has freed this much at once, it keeps a chunk's pages for the next
+    _keep_freed_pages()
     while chunk := list(islice(blocks, min(BLOCKS_PER_CHUNK, most or BLOCKS_PER_CHUNK))):
         yield chunk
+
+
+@cache
+def _keep_freed_pages() -> None:
+    """Once glibc has freed this much in one piece, it keeps a chunk's pages for the next chunk."""
+    bytes(30 << 20)  # never touched, so it takes no memory
 
 
 def _recoded(file: BinaryIO, path: Path, encoding: str) -> Iterator[bytes]:
@@ -116,7 +122,7 @@ def chunk_parser(function: str) -> Iterator[ChunkParser]:
 
     @lru_cache(2 * WORKERS)
     def reader(path: Path, options: str, _lead: bytes) -> "duckdb.DuckDBPyRelation":
-        """Making one reads the whole file, so it is kept for as long as the columns are."""
+        """Making one reads the whole file, so each thread keeps its own until the lead changes."""
         query = f"from {function}({literal(path)}, hive_partitioning = false, {options})"
         return database.cursor().sql(query)
 

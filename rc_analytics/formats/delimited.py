@@ -251,7 +251,7 @@ def _parse(separator: str, schema: pl.Schema, chunk: list[bytes]) -> pl.DataFram
             strict = _strict_rows(separator, len(schema))
             if not searchable([content]).str.contains(strict).all():
                 return None
-        elif b"\r" in content and matching(chunk, r"\r[^\n]"):
+        elif b"\r" in content and matching(chunk, r"\r([^\n]|$)"):
             return None
     except pl.exceptions.PolarsError:
         return None

@@ -5,6 +5,7 @@ fault. DuckDB reads a chunk many times faster, and is used wherever it must give
 """
 
 import codecs
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -157,7 +158,7 @@ def _frame(rows: Sequence[dict[str, Any]], table: Table, path: Path) -> pl.DataF
         values = (row.get(key) for row in rows)
         encoded = [None if v is None else msgspec.json.encode(v).decode() for v in values]
         columns[key] = (_unquoted if key in ours else _typed)(pl.Series(encoded, dtype=pl.String))
-    return pl.DataFrame(columns, height=len(rows))
+    return pl.DataFrame(columns or None, height=len(rows))
 
 
 def _unquoted(encoded: pl.Series) -> pl.Series:
@@ -244,8 +245,8 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
         if kinds[key] is not _TEXT:
             continue
         initial = values.cast(pl.Binary).bin.get(0, null_on_oob=True)
-        if (is_numeric := (initial <= ord("9")) | (initial == ord("N"))).any():
-            is_inexact = values.filter(is_numeric).str.contains(r"^-?\d+[.e]|^0$|NaN")
+        if (may_be_number := (initial <= ord("9")) | (initial == ord("N"))).any():
+            is_inexact = values.filter(may_be_number).str.contains(r"^-?\d+[.e]|^0$|NaN")
             if is_inexact.any() and matching(chunk, _member([key], _INEXACT)):
                 return True
         if (is_bracketed := (initial == ord("{")) | (initial == ord("["))).any():
@@ -257,12 +258,15 @@ def _is_altered(columns: dict[str, pl.Series], kinds: dict[str, _Kind], chunk: l
 
 def _has_respelled_number(key: str, amounts: list[str], chunk: list[bytes]) -> bool:
     """Whether an object or a list under `key` may hold a number that DuckDB writes otherwise."""
-    text = searchable(matching(chunk, _member([key], r"[{\[]")))
+    if not matching(chunk, _member([key], r"[{\[]")):
+        return False
+    text = searchable(chunk)
     in_amounts = text.str.count_matches(_member(amounts, _RESPELLED)).sum() if amounts else 0
     return text.str.count_matches(rf"[:,\[]\s*({_RESPELLED})").sum() > in_amounts
 
 
 def _member(keys: list[str], value: str) -> str:
-    """A pattern for any of the keys with such a value."""
-    names = "|".join(pl.escape_regex(msgspec.json.encode(key).decode()) for key in keys)
+    """A pattern for any of the keys, with or without `\\u` escapes, and such a value."""
+    spellings = {json.dumps(key, ensure_ascii=escaped) for key in keys for escaped in (True, False)}
+    names = "|".join(map(pl.escape_regex, sorted(spellings)))
     return rf"({names})\s*:\s*({value})"

@@ -1,6 +1,6 @@
 """One table with a row for each output, which repeats its item's input and reference."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
@@ -45,22 +45,24 @@ class _LongTable:
         self._is_kept = False
 
     def read(self) -> Iterator[pl.DataFrame]:
+        """The rows: from the source the first time, and then as kept, with the texts first."""
         if self._is_kept:
             for texts, rest in zip(self._texts, self._rest, strict=True):
-                yield pl.DataFrame([*texts, *rest])
+                yield _frame([*texts, *rest])
             return
         for number, rows in enumerate(self.source.batches()):
             if not number:
                 _require_columns(rows.columns, self.source.name)
-            self._texts.add(pl.DataFrame([c for c in rows if spelling(c.name) in _CONTENT]))
-            self._rest.add(pl.DataFrame([c for c in rows if spelling(c.name) not in _CONTENT]))
+            self._texts.add(_frame(c for c in rows if spelling(c.name) in _CONTENT))
+            self._rest.add(_frame(c for c in rows if spelling(c.name) not in _CONTENT))
             yield rows
         self._is_kept = True
 
     def outputs(self, spellings: Collection[str]) -> Iterator[pl.DataFrame]:
+        """The ids and these columns, once the table has been read."""
         for rows in self._rest:
             ids = _id_headers(rows)
-            yield rows[[n for n in rows.columns if spelling(n) in spellings or n in ids]]
+            yield _frame(c for c in rows if spelling(c.name) in spellings or c.name in ids)
 
 
 class RepeatedItems:
@@ -76,8 +78,8 @@ class RepeatedItems:
         ids = hashes["_id"][order]
         is_first = ids.ne_missing(ids.shift())
         firsts = order.set(~is_first, None).forward_fill()
-        cells = (column.rechunk() for column in hashes if not column.name.startswith("_"))
-        differs = {column.name: column[order].ne_missing(column[firsts]) for column in cells}
+        cells = {c.name: c.alias("cell").rechunk() for c in hashes if not c.name.startswith("_")}
+        differs = {name: own[order].ne_missing(own[firsts]) for name, own in cells.items()}
         for name in (name for name in _CONTENT if name in differs):
             for at in differs[name].arg_true().bottom_k_by(order.filter(differs[name]), 1):
                 here, earlier = (
@@ -97,9 +99,9 @@ class RepeatedItems:
                 done = 0
                 for rows in source.batches():
                     ids = _id_headers(rows)
-                    names = [n for n in rows.columns if spelling(n) not in without or n in ids]
+                    own = (c for c in rows if spelling(c.name) not in without or c.name in ids)
                     start, end = kept.search_sorted(done), kept.search_sorted(done + rows.height)
-                    yield rows[names][kept[start:end] - done]
+                    yield _frame(own)[kept[start:end] - done]
                     done += rows.height
 
             return replace(source, batches=batches, locate=lambda row: source.locate(kept[row]))
@@ -120,6 +122,11 @@ def _require_columns(headers: list[str], place: str) -> None:
         raise InputError(place, problem, "name the column of ids, or of inputs, with --id-col")
 
 
+def _frame(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Under exactly these names: polars would replace a blank one, and match `^a$` as a pattern."""
+    return pl.DataFrame({column.name: column for column in columns})
+
+
 def _id_headers(rows: pl.DataFrame) -> list[str]:
     return [name for name, column in ITEMS.match(rows.columns).items() if column.kind == "id"]
 
@@ -137,7 +144,7 @@ def _hashes(source: Source, rows: pl.DataFrame) -> pl.DataFrame:
     ids = as_text(rows[headers[0]]) if headers else pl.repeat("", rows.height, eager=True)
     ids = ids if source.exact_ids else ids.str.strip_chars()
     texts = {
-        spelling(column.name): as_text(column)
+        spelling(column.name): as_text(column.alias("cell"))
         for column in rows
         if spelling(column.name) not in _OF_OUTPUTS and column.name not in headers
     }

@@ -108,8 +108,8 @@ def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
     which = is_new.cum_sum() - 1
     # Copied, the texts lie in memory in the order in which they are parsed.
     texts, distinct = outputs[order] + "", references.filter(is_new) + ""
-    may_mislead = texts.str.contains(_LIKE_A_BOOLEAN)
-    may_mislead |= distinct.str.contains(_LIKE_A_BOOLEAN)[which]
+    misleading = texts.str.contains(_LIKE_A_BOOLEAN)
+    misleading |= distinct.str.contains(_LIKE_A_BOOLEAN)[which]
     colons, wanted_colons = _colons(texts), _colons(distinct)
 
     matched: list[int] = []
@@ -117,15 +117,15 @@ def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
     reference_keys: list[int] = []
     with _ONE_PARSER:
         for start in range(0, len(texts), _PARSED_AT_ONCE):
-            own = start, _PARSED_AT_ONCE
-            numbers = which.slice(*own).to_list()
-            theirs = numbers[0], numbers[-1] + 1 - numbers[0]
-            gots, got_sizes = _parsed(texts.slice(*own), colons.slice(*own))
-            parsed, sizes = _parsed(distinct.slice(*theirs), wanted_colons.slice(*theirs))
-            wanteds = map(dict(enumerate(parsed, numbers[0])).get, numbers)
-            matched += _matches(gots, wanteds, may_mislead.slice(*own).to_list())
+            rows = slice(start, start + _PARSED_AT_ONCE)
+            numbers = which[rows].to_list()
+            theirs = slice(numbers[0], numbers[-1] + 1)
+            gots, got_sizes = _parsed(texts[rows], colons[rows])
+            parsed, sizes = _parsed(distinct[theirs], wanted_colons[theirs])
+            wanteds = map(dict(enumerate(parsed, theirs.start)).get, numbers)
+            matched += _matches(gots, wanteds, misleading[rows].to_list())
             output_keys += got_sizes
-            reference_keys += sizes[len(reference_keys) - numbers[0] :]
+            reference_keys[theirs] = sizes  # the first may be the last of the slice before
     counts = pl.DataFrame(
         {
             "matched": pl.Series(matched, dtype=pl.Int32),
@@ -137,15 +137,15 @@ def _count_keys(outputs: pl.Series, references: pl.Series) -> pl.DataFrame:
 
 
 def _matches(
-    gots: list[Object | None], wanteds: Iterable[Object | None], may_mislead: list[bool]
+    gots: list[Object | None], wanteds: Iterable[Object | None], misleading: list[bool]
 ) -> Iterator[int]:
-    """`may_mislead`: a number here could be 0 or 1, which Python's `==` takes for a boolean."""
-    for got, wanted, is_delicate in zip(gots, wanteds, may_mislead, strict=True):
+    """In a `misleading` row, a number could be 0 or 1, which Python's `==` takes for a boolean."""
+    for got, wanted, may_mislead in zip(gots, wanteds, misleading, strict=True):
         matched = 0
         try:
             if not got or not wanted:
                 pass
-            elif is_delicate:
+            elif may_mislead:
                 matched = sum(same_value(got.get(k, _ABSENT), v) for k, v in wanted.items())
             elif got == wanted:
                 matched = len(wanted)

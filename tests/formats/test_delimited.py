@@ -72,6 +72,13 @@ def test_a_named_encoding_is_read(encoding, text):
     assert "--encoding" in refusal("items.csv", ANSWER).fix
 
 
+@pytest.mark.parametrize("block_bytes", range(20, 32))
+def test_a_lone_carriage_return_ends_a_row_wherever_a_recoded_file_is_cut(block_bytes):
+    path = write("items.csv", "item_id,input\na,first\nb,se\rcond\n".encode("utf-16"))
+    with small_chunks(block_bytes):
+        assert refusal(path, outputs_for({"a": "x"}), encoding="utf-16").place.endswith("line 4")
+
+
 def test_an_unknown_encoding_is_named():
     assert "klingon" in str(refusal(write("items.csv", HEADER), ANSWER, encoding="klingon"))
 

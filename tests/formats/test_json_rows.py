@@ -130,6 +130,12 @@ def test_the_last_row_may_differ_from_all_before_it(first, last, read, block_byt
     assert [values[0], values[-1]] == read
 
 
+def test_a_number_stays_as_written_under_a_key_with_escapes():
+    rows = [row | {"résumé": "text"} for row in answers(600)]
+    path = write("o.jsonl", "\n".join([*map(json.dumps, rows), '{"r\\u00e9sum\\u00e9": 1.50}']))
+    assert rows_read(path, OUTPUTS)[-1] == {"résumé": "1.50"}
+
+
 def test_a_boolean_cost_is_found_in_any_block_of_a_chunk(monkeypatch):
     monkeypatch.setattr("rc_analytics.formats.chunks.BLOCK_BYTES", 1)
     rows = [row | {"output": "false", "cost_usd": 0} for row in answers(20)]
@@ -144,6 +150,10 @@ def test_a_boolean_cost_is_found_in_any_block_of_a_chunk(monkeypatch):
 def test_nesting_deeper_than_the_stack_is_refused():
     outputs = write("o.jsonl", line('"output":' + "[" * 9_999 + "]" * 9_999))
     assert refusal(items("a"), outputs).place == "o.jsonl, line 1"
+
+
+def test_a_file_of_empty_objects_has_no_outputs():
+    assert "no outputs" in refusal(items("a"), write("o.jsonl", "{}\n{}\n")).problem
 
 
 def test_a_fault_in_a_list_is_placed_by_row():

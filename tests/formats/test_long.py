@@ -35,6 +35,13 @@ def test_a_further_column_is_the_items_unless_it_differs_within_one(here):
     ]
 
 
+@pytest.mark.parametrize(("header", "name"), [("", "output_"), ("^a$", "^a$")])
+def test_a_column_keeps_its_values_whatever_its_name(header, name):
+    rows = {"candidate_id": ["a", "b"], "item_id": "1", "input": "q", "output": "r"}
+    receipts = scored(pl.DataFrame(rows | {header: ["x", "y"]})).receipts.collect()
+    assert receipts.sort("candidate_id").get_column(name).to_list() == ["x", "y"]
+
+
 def test_a_score_is_the_outputs_even_with_one_candidate(here):
     evidence = scored(write("id,candidate_id,output,score\n1,m,a,0.5\n"), "supplied")
     assert (evidence.ranking[0].mean_quality, evidence.manifest.identity_columns) == (0.5, ())
