@@ -35,7 +35,7 @@ def test_a_further_column_is_the_items_unless_it_differs_within_one(here):
     ]
 
 
-@pytest.mark.parametrize(("header", "name"), [("", "output_"), ("^a$", "^a$")])
+@pytest.mark.parametrize(("header", "name"), [("", "output_"), ("^a$", "output_^a$")])
 def test_a_column_keeps_its_values_whatever_its_name(header, name):
     rows = {"candidate_id": ["a", "b"], "item_id": "1", "input": "q", "output": "r"}
     receipts = scored(pl.DataFrame(rows | {header: ["x", "y"]})).receipts.collect()
